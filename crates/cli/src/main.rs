@@ -1,0 +1,3 @@
+//! `readyline`: plans manifests, runs the services, and talks to them.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Follow Readyline's readiness stream from a Rust router.

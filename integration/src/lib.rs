@@ -1,0 +1,1 @@
+//! Cross-service tests, the test backend and the benchmarks.

@@ -1,0 +1,1 @@
+//! Readyline's database migrations.

@@ -1,0 +1,1 @@
+//! Probes starting backends and streams readiness to routers.

@@ -1,0 +1,1 @@
+//! Compiles container specs into probe plans and finds probes that cannot work.

@@ -1,0 +1,1 @@
+//! Keeps revisions, their plans and declared backends.
