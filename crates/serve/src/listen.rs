@@ -1,0 +1,95 @@
+//! Where a server listens. Closed by default: beyond loopback it must be told `--insecure`.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use futures_util::{Stream, stream};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::ServeError;
+
+/// Without a pause, a process that is out of file descriptors would spin on `accept`.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The listening flags of a server whose default port is `PORT`.
+#[derive(Clone, Debug, clap::Args)]
+pub struct ListenOptions<const PORT: u16> {
+    /// Where to serve gRPC. Port 0 picks a free one
+    #[arg(
+        long,
+        env = "READYLINE_LISTEN",
+        value_name = "IP:PORT",
+        value_parser = parse_address,
+        default_value = SocketAddr::from((Ipv4Addr::LOCALHOST, PORT)).to_string()
+    )]
+    pub listen: SocketAddr,
+
+    /// Allow --listen beyond loopback, where anyone who can connect can do anything
+    #[arg(long, env = "READYLINE_INSECURE")]
+    pub insecure: bool,
+
+    /// Also serve health, and nothing else, to anyone at this address
+    #[arg(long, env = "READYLINE_ADMIN_LISTEN", value_name = "IP:PORT", value_parser = parse_address)]
+    pub admin_listen: Option<SocketAddr>,
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let expected = "expected IP:PORT, as in 127.0.0.1:7470 or [::1]:7470";
+    let found = text.to_socket_addrs().map_err(|error| format!("{expected} ({error})"))?;
+    // IPv4 sorts first, which is where clients look for `localhost` by default.
+    found.min().ok_or_else(|| expected.to_owned())
+}
+
+impl<const PORT: u16> ListenOptions<PORT> {
+    /// Binds the main port, and the admin port if there is one.
+    pub(crate) async fn bind(&self) -> Result<(Listener, Option<Listener>), ServeError> {
+        if !self.insecure && !self.listen.ip().to_canonical().is_loopback() {
+            return Err(ServeError::Exposed(self.listen));
+        }
+        let main = Listener::bind(self.listen).await?;
+        let admin = match self.admin_listen {
+            Some(address) => Some(Listener::bind(address).await?),
+            None => None,
+        };
+        Ok((main, admin))
+    }
+}
+
+/// A bound port. Connections wait in the kernel's backlog until `incoming` is polled.
+#[derive(Debug)]
+pub(crate) struct Listener {
+    socket: TcpListener,
+    pub(crate) address: SocketAddr,
+}
+
+impl Listener {
+    async fn bind(address: SocketAddr) -> Result<Self, ServeError> {
+        let failed = |source: io::Error| ServeError::Bind { address, source };
+        let socket = TcpListener::bind(address).await.map_err(failed)?;
+        Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
+    }
+
+    pub(crate) fn incoming(self) -> impl Stream<Item = io::Result<TcpStream>> {
+        stream::unfold(self, async |listener| Some((Ok(listener.accept().await), listener)))
+    }
+
+    async fn accept(&self) -> TcpStream {
+        loop {
+            match self.socket.accept().await {
+                Ok((connection, _)) => {
+                    // Nagle's algorithm would hold a small update back for up to 40 ms. This fails
+                    // only on a connection that is already dead.
+                    _ = connection.set_nodelay(true);
+                    return connection;
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection on {}: {error}", self.address);
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}
