@@ -1,1 +1,68 @@
-//! Keeps revisions, their plans and declared backends.
+//! The revision-state service: revisions, their plans and declared backends, and a watch on them.
+//!
+//! `rules` decides, without I/O. `store` keeps objects and the log of their changes. `revisions`
+//! and `backends` join the two, one transaction for each operation; `watch` reads the log; and
+//! `grpc` is the edge.
+//!
+//! This crate serves Readyline's own binaries and makes no promise to other programs.
+
+mod backends;
+mod error;
+mod grpc;
+mod maintain;
+mod options;
+mod planner;
+mod revisions;
+mod rules;
+mod store;
+mod watch;
+
+use std::time::SystemTime;
+
+use readyline_proto::{limits, v1::revision_state_server::RevisionStateServer};
+use readyline_serve::{DeclaredCidrs, Server};
+use tonic::transport::Channel;
+
+pub use crate::{options::StoreOptions, store::OpenError};
+use crate::{planner::Planner, store::Store};
+
+/// The service, with its store open.
+#[derive(Clone, Debug)]
+pub struct RevisionState {
+    store: Store,
+    planner: Planner,
+    cidrs: DeclaredCidrs,
+}
+
+impl RevisionState {
+    /// Opens the store, and removes what expired while it was closed. The planner is not called.
+    pub async fn open(
+        options: &StoreOptions,
+        planner: Channel,
+        cidrs: DeclaredCidrs,
+    ) -> Result<Self, OpenError> {
+        let location = options.location()?;
+        let store = Store::open(&location).await?;
+        let tidied = maintain::tidy(&store, SystemTime::now()).await;
+        tidied.map_err(|error| OpenError::at(&location, error))?;
+        Ok(Self { store, planner: Planner::new(planner), cidrs })
+    }
+
+    /// Serves `readyline.v1.RevisionState` on `server`.
+    pub fn add_to(&self, server: &mut Server) {
+        let service = grpc::Service::new(self.clone(), server.drain().clone());
+        server.add(
+            RevisionStateServer::new(service)
+                .max_decoding_message_size(limits::MANIFEST_REQUEST_BYTES),
+        );
+    }
+
+    /// Compiles plans again, removes what expires and compacts the history. Never returns.
+    pub async fn maintain(&self) {
+        tokio::join!(
+            maintain::keep_plans_current(&self.store, &self.planner),
+            maintain::keep_expiring(&self.store),
+            maintain::keep_compacting(&self.store),
+        );
+    }
+}

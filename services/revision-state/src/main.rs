@@ -1,1 +1,49 @@
-fn main() {}
+//! The `revision-state` server.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use readyline_revision_state::{RevisionState, StoreOptions};
+use readyline_serve::{DeclaredCidrs, ListenOptions, Server, ServerAddress, run_main};
+
+/// Keeps Readyline's revisions, their plans and declared backends.
+#[derive(Parser)]
+#[command(
+    name = "revision-state",
+    version,
+    // A server of its own must not forget, so it is never left with a store in memory.
+    mut_arg("data", |data| data.default_value("readyline-data")),
+    after_help = "Example:\n  revision-state --data /var/lib/readyline --declared-cidrs 10.0.0.0/8"
+)]
+struct Arguments {
+    #[command(flatten)]
+    listen: ListenOptions<7472>,
+
+    /// Where probe-planner listens
+    #[arg(
+        long,
+        env = "READYLINE_PLANNER",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:7471"
+    )]
+    planner: ServerAddress,
+
+    #[command(flatten)]
+    cidrs: DeclaredCidrs,
+
+    #[command(flatten)]
+    store: StoreOptions,
+}
+
+fn main() -> ExitCode {
+    let Arguments { listen, planner, cidrs, store } = Arguments::parse();
+    run_main(async {
+        let mut server = Server::bind(&listen).await?;
+        let state = RevisionState::open(&store, planner.channel(), cidrs).await?;
+        state.add_to(&mut server);
+        tokio::select! {
+            served = server.serve() => Ok(served?),
+            () = state.maintain() => unreachable!("maintenance never ends"),
+        }
+    })
+}

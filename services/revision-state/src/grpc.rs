@@ -1,0 +1,226 @@
+//! The gRPC edge: reads requests, runs the operation, and withholds what the caller may not see.
+
+use std::{sync::Arc, time::SystemTime};
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use readyline_proto::v1::{self, EventBatch, Revision, event::Change, revision_state_server};
+use readyline_serve::Drain;
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status};
+
+use crate::{
+    RevisionState, backends,
+    error::Error,
+    revisions,
+    rules::{
+        Refusal,
+        backend::{Declaration, Report},
+        names::{self, Scope},
+        revision,
+        tokens::{PageRequest, Position, page_token},
+    },
+    store::Object,
+    watch::Watcher,
+};
+
+/// A stalled watch holds a batch, so this bounds memory. Watch and SyncTracker each have this many,
+/// so that readers cannot keep a tracker out.
+const MAX_WATCHES: usize = 256;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Batches<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(crate) struct Service {
+    state: RevisionState,
+    drain: Drain,
+    reader_slots: Arc<Semaphore>,
+    tracker_slots: Arc<Semaphore>,
+}
+
+impl Service {
+    pub(crate) fn new(state: RevisionState, drain: Drain) -> Self {
+        let slots = || Arc::new(Semaphore::new(MAX_WATCHES));
+        Self { state, drain, reader_slots: slots(), tracker_slots: slots() }
+    }
+
+    async fn get<T: Object>(&self, name: String) -> Result<T, Error> {
+        Ok(self.state.store.get(&name).await?.ok_or(Refusal::NotFound(name))?)
+    }
+
+    /// A page of objects, and the token of the next.
+    async fn list<T: Object>(&self, request: PageRequest) -> Result<(Vec<T>, String), Error> {
+        let page = self.state.store.page(&request, i64::MAX).await?;
+        let token = page.continues_after.as_deref().map(page_token).unwrap_or_default();
+        Ok((page.objects.into_iter().map(|(_, object)| object).collect(), token))
+    }
+
+    /// Starts a watch, in which `withhold` is applied to every revision.
+    async fn batches<T: 'static>(
+        &self,
+        slots: &Arc<Semaphore>,
+        scope: Scope,
+        resume_token: &str,
+        withhold: fn(&mut Revision),
+        respond: fn(Option<EventBatch>) -> T,
+    ) -> Result<Batches<T>, Error> {
+        let resume = Position::from_token(resume_token)?;
+        let slot = Arc::clone(slots).try_acquire_owned();
+        let slot = slot.map_err(|_| Error::TooManyWatches(MAX_WATCHES))?;
+        let watcher = Watcher::start(self.state.store.clone(), scope, resume).await?;
+        let watch = (watcher, self.drain.clone(), slot);
+        let batches = stream::try_unfold(watch, move |(mut watcher, drain, slot)| async move {
+            let mut batch = tokio::select! {
+                biased;
+                () = drain.started() => Err(Error::Draining),
+                batch = watcher.next_batch() => batch.map_err(Error::from),
+            }?;
+            for event in &mut batch.events {
+                if let Some(Change::Revision(revision)) = &mut event.change {
+                    withhold(revision);
+                }
+            }
+            Ok(Some((respond(Some(batch)), (watcher, drain, slot))))
+        });
+        Ok(batches.boxed())
+    }
+}
+
+#[tonic::async_trait]
+impl revision_state_server::RevisionState for Service {
+    type WatchStream = Batches<v1::WatchResponse>;
+    type SyncTrackerStream = Batches<v1::SyncTrackerResponse>;
+
+    async fn register_revision(
+        &self,
+        request: Request<v1::RegisterRevisionRequest>,
+    ) -> Answer<v1::RegisterRevisionResponse> {
+        let v1::RegisterRevisionRequest { files, options } = request.into_inner();
+        if files.is_empty() {
+            return Err(Refusal::invalid("files", "expected at least one file").into());
+        }
+        let options = options.unwrap_or_default();
+        let compiled = self.state.planner.compile(files, options.clone()).await;
+        let found = revision::from_manifests(compiled.map_err(Error::from)?, &options)?;
+        let mut registrations =
+            revisions::register(&self.state.store, found, SystemTime::now()).await?;
+        registrations.iter_mut().flat_map(|one| &mut one.revision).for_each(Revision::redact);
+        Ok(Response::new(v1::RegisterRevisionResponse { registrations }))
+    }
+
+    async fn get_revision(
+        &self,
+        request: Request<v1::GetRevisionRequest>,
+    ) -> Answer<v1::GetRevisionResponse> {
+        let mut revision: Revision = self.get(names::revision(&request.get_ref().name)?).await?;
+        revision.redact();
+        Ok(Response::new(v1::GetRevisionResponse { revision: Some(revision) }))
+    }
+
+    async fn list_revisions(
+        &self,
+        request: Request<v1::ListRevisionsRequest>,
+    ) -> Answer<v1::ListRevisionsResponse> {
+        let request = request.into_inner();
+        let page = PageRequest::read(&request.parent, request.page_size, &request.page_token)?;
+        let (mut revisions, next_page_token) = self.list(page).await?;
+        revisions.iter_mut().for_each(Revision::redact);
+        Ok(Response::new(v1::ListRevisionsResponse { revisions, next_page_token }))
+    }
+
+    async fn delete_revision(
+        &self,
+        request: Request<v1::DeleteRevisionRequest>,
+    ) -> Answer<v1::DeleteRevisionResponse> {
+        let request = request.into_inner();
+        revisions::delete(&self.state.store, names::revision(&request.name)?, request.force)
+            .await?;
+        Ok(Response::new(v1::DeleteRevisionResponse {}))
+    }
+
+    async fn declare_backend(
+        &self,
+        request: Request<v1::DeclareBackendRequest>,
+    ) -> Answer<v1::DeclareBackendResponse> {
+        let declaration = Declaration::read(request.into_inner(), &self.state.cidrs)?;
+        let backend = backends::declare(&self.state.store, declaration, SystemTime::now()).await?;
+        Ok(Response::new(v1::DeclareBackendResponse { backend: Some(backend) }))
+    }
+
+    async fn get_declared_backend(
+        &self,
+        request: Request<v1::GetDeclaredBackendRequest>,
+    ) -> Answer<v1::GetDeclaredBackendResponse> {
+        let (_, name) = names::backend(&request.get_ref().name)?;
+        Ok(Response::new(v1::GetDeclaredBackendResponse { backend: Some(self.get(name).await?) }))
+    }
+
+    async fn list_declared_backends(
+        &self,
+        request: Request<v1::ListDeclaredBackendsRequest>,
+    ) -> Answer<v1::ListDeclaredBackendsResponse> {
+        let request = request.into_inner();
+        let page = PageRequest::read(&request.parent, request.page_size, &request.page_token)?;
+        let (backends, next_page_token) = self.list(page).await?;
+        Ok(Response::new(v1::ListDeclaredBackendsResponse { backends, next_page_token }))
+    }
+
+    async fn report_gate(
+        &self,
+        request: Request<v1::ReportGateRequest>,
+    ) -> Answer<v1::ReportGateResponse> {
+        let report = Report::read(request.into_inner())?;
+        let backend = backends::report(&self.state.store, report, SystemTime::now()).await?;
+        Ok(Response::new(v1::ReportGateResponse { backend: Some(backend) }))
+    }
+
+    async fn delete_declared_backend(
+        &self,
+        request: Request<v1::DeleteDeclaredBackendRequest>,
+    ) -> Answer<v1::DeleteDeclaredBackendResponse> {
+        let (_, name) = names::backend(&request.get_ref().name)?;
+        backends::delete(&self.state.store, name).await?;
+        Ok(Response::new(v1::DeleteDeclaredBackendResponse {}))
+    }
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
+        let request = request.into_inner();
+        let batches = self.batches(
+            &self.reader_slots,
+            Scope::of_namespace(&request.namespace)?,
+            &request.resume_token,
+            Revision::redact,
+            |batch| v1::WatchResponse { batch },
+        );
+        Ok(Response::new(batches.await?))
+    }
+
+    async fn sync_tracker(
+        &self,
+        request: Request<v1::SyncTrackerRequest>,
+    ) -> Answer<Self::SyncTrackerStream> {
+        let request = request.into_inner();
+        let batches = self.batches(
+            &self.tracker_slots,
+            Scope::everything(),
+            &request.resume_token,
+            |revision| revision.model = None,
+            |batch| v1::SyncTrackerResponse { batch },
+        );
+        Ok(Response::new(batches.await?))
+    }
+
+    async fn register_pod_revision(
+        &self,
+        request: Request<v1::RegisterPodRevisionRequest>,
+    ) -> Answer<v1::RegisterPodRevisionResponse> {
+        let request = request.into_inner();
+        let workload = names::parent(&request.parent)?;
+        let compiled = self.state.planner.compile_pod(request.pod_json).await;
+        let found = revision::from_pod(&workload, compiled.map_err(Error::from)?)?;
+        let revision = revisions::register_pod(&self.state.store, found, SystemTime::now()).await?;
+        Ok(Response::new(v1::RegisterPodRevisionResponse { revision: Some(revision) }))
+    }
+}

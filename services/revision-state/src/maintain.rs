@@ -1,0 +1,210 @@
+//! The work that no request asks for: compiling plans again, expiry and compaction.
+
+use std::{
+    future,
+    time::{Duration, SystemTime},
+};
+
+use readyline_proto::v1::Revision;
+use readyline_serve::error_chain;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    error::Error,
+    planner::{Planner, PlannerError},
+    revisions,
+    store::{Store, StoreError},
+};
+
+const VERSION_INTERVAL: Duration = Duration::from_secs(30);
+/// Small enough that callers' writes wait only milliseconds behind a page.
+const RECOMPILE_PAGE: usize = 100;
+/// Timers do not follow the wall clock when it is set, or while the machine sleeps.
+const LONGEST_EXPIRY_SLEEP: Duration = Duration::from_secs(60);
+/// How far behind a watcher may resume.
+const KEPT_CHANGES: i64 = 10_000;
+/// How many changes make a compaction worth its while.
+const COMPACTION_STEP: i64 = 1_000;
+/// One transaction can log more than `KEPT_CHANGES`. Live watchers get this long to read it.
+const COMPACTION_GRACE: Duration = Duration::from_secs(60);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+/// Brings a store that was closed up to date. It has no watchers yet, so they need no grace.
+pub(crate) async fn tidy(store: &Store, now: SystemTime) -> Result<(), StoreError> {
+    expire(store, now).await?;
+    compact(store, store.head().await?.sequence).await
+}
+
+pub(crate) async fn keep_plans_current(store: &Store, planner: &Planner) {
+    let mut versions = planner.versions();
+    loop {
+        let version = retry("check that plans are current", || recompile(store, planner)).await;
+        _ = timeout(VERSION_INTERVAL, versions.wait_for(|seen| *seen != version)).await;
+    }
+}
+
+pub(crate) async fn keep_expiring(store: &Store) {
+    loop {
+        let next = retry("remove what has expired", || expire(store, SystemTime::now())).await;
+        let due = async {
+            let Some(next) = next else { return future::pending().await };
+            let wait = next.duration_since(SystemTime::now()).unwrap_or_default();
+            sleep(wait.min(LONGEST_EXPIRY_SLEEP)).await;
+        };
+        tokio::select! {
+            () = due => {}
+            () = store.expiry_set() => {}
+        }
+    }
+}
+
+pub(crate) async fn keep_compacting(store: &Store) {
+    follow_commits(store.commits(), |head| {
+        retry("compact the history", move || compact(store, head))
+    })
+    .await;
+}
+
+/// Calls `compact` with a sequence that was the head at least `COMPACTION_GRACE` ago.
+async fn follow_commits<F: Future<Output = ()>>(
+    mut commits: tokio::sync::watch::Receiver<i64>,
+    compact: impl Fn(i64) -> F,
+) {
+    let mut due = KEPT_CHANGES + COMPACTION_STEP;
+    while let Ok(head) = commits.wait_for(|&head| head >= due).await.map(|head| *head) {
+        sleep(COMPACTION_GRACE).await;
+        compact(head).await;
+        due = head + COMPACTION_STEP;
+    }
+}
+
+/// Compiles again each plan that another version of the planner made. Returns the version.
+async fn recompile(store: &Store, planner: &Planner) -> Result<String, Error> {
+    let version = planner.version().await?;
+    if store.all_compiled_by(&version).await? {
+        return Ok(version);
+    }
+    tracing::info!(?version, "compiling plans again, as probe-planner's version has changed");
+    let mut next = Some(String::new());
+    while let Some(after) = next {
+        let page = store.compiled_by_others(&version, &after, RECOMPILE_PAGE).await?;
+        next = page.continues_after;
+        let stale: Vec<Revision> = page.objects.into_iter().map(|(_, revision)| revision).collect();
+        if !recompile_together(store, planner, &stale).await? {
+            // One model that the planner refuses must not hold back the others.
+            for one in stale.chunks(1) {
+                recompile_together(store, planner, one).await?;
+            }
+        }
+    }
+    Ok(version)
+}
+
+/// Returns false if the planner refused the models, whose revisions then keep their plans.
+async fn recompile_together(
+    store: &Store,
+    planner: &Planner,
+    stale: &[Revision],
+) -> Result<bool, Error> {
+    let models = stale.iter().map(|revision| revision.model.clone().unwrap_or_default());
+    match planner.recompile(models.collect()).await {
+        Ok(compiled) => {
+            let plans = stale.iter().cloned().zip(compiled.plans).collect();
+            revisions::replace_plans(store, plans, compiled.planner_version).await?;
+            Ok(true)
+        }
+        Err(refusal @ PlannerError::Refused(_)) => {
+            if let [revision] = stale {
+                tracing::warn!("{} keeps its old plan: {refusal}", revision.name);
+            }
+            Ok(false)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Removes what has expired by `now`. Returns when something next expires.
+pub(crate) async fn expire(
+    store: &Store,
+    now: SystemTime,
+) -> Result<Option<SystemTime>, StoreError> {
+    loop {
+        match store.next_expiry().await? {
+            Some(next) if next <= now => {}
+            later => return Ok(later),
+        }
+        for name in store.write(move |write| Box::pin(write.delete_expired(now))).await? {
+            tracing::info!("{name} has expired");
+        }
+    }
+}
+
+/// Drops the changes that are more than `KEPT_CHANGES` before `head`.
+async fn compact(store: &Store, head: i64) -> Result<(), StoreError> {
+    let oldest_kept = head - KEPT_CHANGES;
+    while store.write(move |write| Box::pin(write.drop_changes_before(oldest_kept))).await? {}
+    Ok(())
+}
+
+/// Tries until `attempt` succeeds, ever less often. Each different failure is logged once.
+async fn retry<T, E, F>(what: &str, attempt: impl Fn() -> F) -> T
+where
+    E: std::error::Error + 'static,
+    F: Future<Output = Result<T, E>>,
+{
+    let mut pause = FIRST_RETRY;
+    let mut last_failure = String::new();
+    loop {
+        let failure = match attempt().await {
+            Ok(value) => return value,
+            Err(error) => error_chain(&error),
+        };
+        if failure != last_failure {
+            tracing::warn!("cannot {what}, and will keep trying: {failure}");
+            last_failure = failure;
+        }
+        sleep(pause).await;
+        pause = LONGEST_RETRY.min(pause * 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use tokio::{sync::watch, time::Instant};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn compaction_goes_by_the_head_of_a_minute_ago() {
+        let (head, commits) = watch::channel(0);
+        let start = Instant::now();
+        let calls = RefCell::new(Vec::new());
+        let compact = |head| {
+            calls.borrow_mut().push((start.elapsed().as_secs(), head));
+            future::ready(())
+        };
+        let write = async move {
+            for (sequence, pause) in [(10_500, 100), (30_000, 59), (90_000, 500), (90_001, 500)] {
+                head.send_replace(sequence);
+                sleep(Duration::from_secs(pause)).await;
+            }
+        };
+        tokio::join!(follow_commits(commits, compact), write);
+        assert_eq!(calls.into_inner(), [(160, 30_000), (220, 90_000)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retries_slow_down_to_a_limit() {
+        let start = Instant::now();
+        let times = RefCell::new(Vec::new());
+        let attempt = || {
+            times.borrow_mut().push(start.elapsed().as_millis());
+            future::ready(if times.borrow().len() < 10 { Err(StoreError::Locked) } else { Ok(()) })
+        };
+        retry("test", attempt).await;
+        assert_eq!(times.into_inner(), [0, 100, 300, 700, 1500, 3100, 6300, 12700, 22700, 32700]);
+    }
+}

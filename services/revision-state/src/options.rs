@@ -1,0 +1,94 @@
+//! The flags that say where the store is.
+
+use std::{fmt, path::PathBuf};
+
+use sqlx::sqlite::SqliteConnectOptions;
+
+use crate::store::{Location, OpenError};
+
+const DATABASE_FILE: &str = "readyline.db";
+
+/// Where revisions and declared backends are kept. With neither flag, they are kept in memory.
+#[derive(Clone, Default, clap::Args)]
+pub struct StoreOptions {
+    /// Keep revisions and declared backends in this folder, which is created if need be
+    #[arg(long, env = "READYLINE_DATA", value_name = "DIR", conflicts_with = "database_url")]
+    data: Option<PathBuf>,
+
+    /// Keep them in this database instead, such as sqlite:/var/lib/readyline/readyline.db
+    #[arg(long, env = "READYLINE_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+}
+
+impl StoreOptions {
+    /// Whether neither flag was given, so that nothing outlives the process.
+    pub fn is_unset(&self) -> bool {
+        self.data.is_none() && self.database_url.is_none()
+    }
+
+    pub(crate) fn location(&self) -> Result<Location, OpenError> {
+        // The URL goes first, because `data` may hold a default beside it.
+        match (&self.database_url, &self.data) {
+            (Some(url), _) => parse_url(url),
+            (None, Some(folder)) => Ok(Location::File(folder.join(DATABASE_FILE))),
+            (None, None) => Ok(Location::Memory),
+        }
+    }
+}
+
+impl fmt::Debug for StoreOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreOptions")
+            .field("data", &self.data)
+            .field("database_url", &self.database_url.as_ref().map(|_| "(withheld)"))
+            .finish()
+    }
+}
+
+/// No error holds any part of the URL, which may have a password in it.
+fn parse_url(url: &str) -> Result<Location, OpenError> {
+    // The file is always created if it is missing, which is all that this parameter asks for.
+    let url = url.strip_suffix("?mode=rwc").unwrap_or(url);
+    let Some(rest) = url.strip_prefix("sqlite:") else {
+        return Err(OpenError::Url("only sqlite: URLs are supported"));
+    };
+    let path = rest.strip_prefix("//").unwrap_or(rest);
+    let has_credentials = path.split('/').next().is_some_and(|first| first.contains('@'));
+    if path == ":memory:" {
+        Ok(Location::Memory)
+    } else if path.is_empty() || path.contains('?') || has_credentials {
+        Err(OpenError::Url("a sqlite: URL holds a path and nothing else"))
+    } else {
+        let options: SqliteConnectOptions =
+            url.parse().map_err(|_| OpenError::Url("its path is not UTF-8"))?;
+        Ok(Location::File(options.get_filename().to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sqlite_url_names_a_file_or_memory() {
+        let file = |path: &str| Location::File(path.into());
+        assert_eq!(parse_url("sqlite:a.db").unwrap(), file("a.db"));
+        assert_eq!(parse_url("sqlite:///x/a%20b.db?mode=rwc").unwrap(), file("/x/a b.db"));
+        assert_eq!(parse_url("sqlite::memory:").unwrap(), Location::Memory);
+    }
+
+    #[test]
+    fn a_refused_url_is_never_shown() {
+        for url in [
+            "postgres://app:hunter2@db/readyline",
+            "app:hunter2@db",
+            "sqlite://app:hunter2@db/a.db",
+            "sqlite:a.db?hunter2=1",
+            "sqlite:",
+        ] {
+            let options = StoreOptions { data: None, database_url: Some(url.to_owned()) };
+            let error = options.location().unwrap_err();
+            assert!(!format!("{error} {error:?} {options:?}").contains("hunter2"));
+        }
+    }
+}
