@@ -27,3 +27,26 @@ pub fn sqlite() -> Migrator {
     });
     Migrator::with_migrations(migrations.collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn the_list_is_the_folder() {
+        let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/sqlite")).unwrap();
+        let mut files: Vec<(String, String)> = folder
+            .map(Result::unwrap)
+            .map(|file| {
+                (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap())
+            })
+            .collect();
+        files.sort();
+        let listed = SQLITE.iter().map(|(version, description, sql)| {
+            (format!("{version:04}_{}.sql", description.replace(' ', "_")), (*sql).to_owned())
+        });
+        assert_eq!(files, listed.collect::<Vec<_>>());
+    }
+}

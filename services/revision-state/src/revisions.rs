@@ -76,7 +76,10 @@ pub(crate) async fn replace_plans(
         Box::pin(async move {
             for (read, plan) in plans {
                 let stored: Option<Revision> = write.get(&read.name).await?;
-                if let Some(stored) = stored.filter(|stored| *stored == read) {
+                // During the planner's own upgrade, an old replica may have answered.
+                let is_stale =
+                    |stored: &Revision| *stored == read && stored.planner_version != version;
+                if let Some(stored) = stored.filter(is_stale) {
                     let planner_version = version.clone();
                     let revision = Revision { plan: Some(plan), planner_version, ..stored };
                     write.update_revision(&revision).await?;

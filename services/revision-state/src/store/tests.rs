@@ -1,1 +1,150 @@
+//! The store in memory, with time passed in.
 
+use std::{fs, future::poll_fn, pin::pin, task::Poll};
+
+use readyline_proto::v1::{
+    DeclareBackendRequest, DeclaredBackend, Registration, Revision, RevisionOrigin,
+};
+use readyline_serve::DeclaredCidrs;
+use tonic::{Code, Status};
+
+use super::*;
+use crate::{
+    backends,
+    maintain::expire,
+    revisions,
+    rules::{backend::Declaration, revision::POD_REVISION_LIFE},
+};
+
+const WORKLOAD: &str = "namespaces/shop/workloads/cart";
+
+fn at(seconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+fn revision(id: &str, origin: RevisionOrigin) -> Revision {
+    Revision {
+        name: format!("{WORKLOAD}/revisions/{id}"),
+        workload: "shop/cart".to_owned(),
+        revision_id: id.to_owned(),
+        origin: origin.into(),
+        ..Default::default()
+    }
+}
+
+fn registration(id: &str) -> Registration {
+    Registration { revision: Some(revision(id, RevisionOrigin::Manifest)), ..Default::default() }
+}
+
+async fn has(store: &Store, id: &str) -> bool {
+    store.get::<Revision>(&format!("{WORKLOAD}/revisions/{id}")).await.unwrap().is_some()
+}
+
+async fn declare(store: &Store, ttl_seconds: i64, now: SystemTime) -> DeclaredBackend {
+    let request = DeclareBackendRequest {
+        parent: WORKLOAD.to_owned(),
+        address: "127.0.0.1".to_owned(),
+        ttl: Some(pbjson_types::Duration { seconds: ttl_seconds, nanos: 0 }),
+        ..Default::default()
+    };
+    let declaration = Declaration::read(request, &DeclaredCidrs::default().or_loopback()).unwrap();
+    backends::declare(store, declaration, now).await.unwrap()
+}
+
+async fn store() -> Store {
+    Store::open(&Location::Memory).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_store_in_memory_outlives_its_pooled_connection_and_is_its_own() {
+    let (one, other) = (store().await, store().await);
+    revisions::register(&one, vec![registration("a")], at(1)).await.unwrap();
+    one.0.database.writer.acquire().await.unwrap().close().await.unwrap();
+    assert!(has(&one, "a").await && !has(&other, "a").await);
+}
+
+#[tokio::test]
+async fn a_write_whose_caller_has_gone_still_wakes_watchers() {
+    let store = store().await;
+    let mut commits = store.commits();
+    {
+        let mut call = pin!(revisions::register(&store, vec![registration("a")], at(1)));
+        assert!(poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await.is_pending());
+    }
+    tokio::time::timeout(Duration::from_secs(60), commits.changed()).await.unwrap().unwrap();
+    assert!(has(&store, "a").await);
+}
+
+#[tokio::test]
+async fn a_refusal_undoes_the_writes_before_it() {
+    let store = store().await;
+    revisions::register(&store, vec![registration("a")], at(1)).await.unwrap();
+    let mut colliding = registration("a");
+    colliding.revision.as_mut().unwrap().digest.push('x');
+    let refused = revisions::register(&store, vec![registration("b"), colliding], at(2)).await;
+    assert_eq!(Status::from(refused.unwrap_err()).code(), Code::AlreadyExists);
+    assert!(!has(&store, "b").await);
+    assert_eq!(store.head().await.unwrap().sequence, 1);
+}
+
+#[tokio::test]
+async fn a_full_database_refuses_a_write_and_takes_the_next_that_fits() {
+    let store = store().await;
+    sqlx::raw_sql("PRAGMA max_page_count = 40").execute(&store.0.database.writer).await.unwrap();
+    let mut large = registration("large");
+    large.revision.as_mut().unwrap().kind = "x".repeat(200_000);
+    let refused = revisions::register(&store, vec![registration("a"), large], at(1)).await;
+    assert_eq!(Status::from(refused.unwrap_err()).code(), Code::ResourceExhausted);
+
+    revisions::register(&store, vec![registration("b")], at(2)).await.unwrap();
+    assert!(!has(&store, "a").await && has(&store, "b").await);
+    assert_eq!(store.head().await.unwrap().sequence, 1);
+}
+
+#[tokio::test]
+async fn the_latest_revision_does_not_depend_on_the_clock() {
+    let store = store().await;
+    for (id, seconds) in [("a", 30), ("b", 20), ("a", 10)] {
+        revisions::register(&store, vec![registration(id)], at(seconds)).await.unwrap();
+        assert_eq!(declare(&store, 60, at(40)).await.revision_id, id);
+    }
+}
+
+#[tokio::test]
+async fn a_renewal_moves_a_backends_expiry() {
+    let store = store().await;
+    revisions::register(&store, vec![registration("a")], at(0)).await.unwrap();
+    let name = declare(&store, 10, at(0)).await.name;
+    assert_eq!(expire(&store, at(9)).await.unwrap(), Some(at(10)));
+    declare(&store, 10, at(9)).await;
+    assert_eq!(expire(&store, at(18)).await.unwrap(), Some(at(19)));
+    assert_eq!(expire(&store, at(19)).await.unwrap(), None);
+    assert_eq!(store.get::<DeclaredBackend>(&name).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_pods_revision_expires_a_week_after_it_was_last_registered() {
+    let store = store().await;
+    revisions::register(&store, vec![registration("manifest")], at(0)).await.unwrap();
+    for (id, seconds) in [("used", 0), ("unused", 0), ("used", 100)] {
+        let revision = revision(id, RevisionOrigin::Pod);
+        revisions::register_pod(&store, revision, at(seconds)).await.unwrap();
+    }
+    let next = expire(&store, at(0) + POD_REVISION_LIFE).await.unwrap();
+    assert_eq!(next, Some(at(100) + POD_REVISION_LIFE));
+    assert!(has(&store, "used").await && !has(&store, "unused").await);
+    assert_eq!(expire(&store, next.unwrap()).await.unwrap(), None);
+    assert!(has(&store, "manifest").await && !has(&store, "used").await);
+}
+
+#[tokio::test]
+async fn a_commit_is_synced_to_a_write_ahead_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a b?.db");
+    let store = Store::open(&Location::File(path.clone())).await.unwrap();
+    let settings = sqlx::query_as("SELECT * FROM pragma_journal_mode, pragma_synchronous");
+    let (journal, synchronous): (String, i64) =
+        settings.fetch_one(&store.0.database.writer).await.unwrap();
+    assert_eq!((journal.as_str(), synchronous), ("wal", 2), "2 is FULL");
+    assert_ne!(fs::metadata(path).unwrap().len(), 0);
+}

@@ -1,0 +1,7 @@
+//! The `revision-state` binary, over sockets, with a fake planner.
+
+mod backends;
+mod opening;
+mod revisions;
+mod support;
+mod watch;
