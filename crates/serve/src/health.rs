@@ -29,6 +29,11 @@ impl Health {
         Pending { health: self.clone(), what }
     }
 
+    /// Resolves once nothing is pending but `except`.
+    pub(crate) async fn ready_but_for(&self, except: &'static str) {
+        _ = self.changes().wait_for(|pending| pending.iter().all(|what| *what == except)).await;
+    }
+
     pub(crate) fn still_pending(&self) -> Vec<&'static str> {
         self.pending.borrow().iter().copied().collect()
     }

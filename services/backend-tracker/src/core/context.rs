@@ -1,0 +1,84 @@
+//! What the core asks of the world, and the handle through which a backend's rules ask it.
+
+use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
+
+use readyline_proto::WorkloadName;
+
+use super::{
+    BackendView, Gate, Time, Uid,
+    budget::{Budgets, Claim},
+    pace::Lane,
+};
+
+/// Names one attempt. It is never reused, so a late result cannot be taken for a newer one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ProbeId(u64);
+
+/// Probe `gate` at `address`, and hand the order back with the outcome.
+#[derive(Clone, Debug)]
+pub(crate) struct ProbeOrder {
+    pub(crate) id: ProbeId,
+    pub(crate) uid: Uid,
+    pub(crate) address: IpAddr,
+    pub(crate) gate: Arc<Gate>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Output {
+    Probe(ProbeOrder),
+    /// The result would be ignored, so the socket may as well be closed.
+    Cancel(ProbeId),
+    /// Tell routers of a new or changed backend.
+    Updated(Arc<BackendView>),
+    /// Tell routers that a backend is gone.
+    Removed(Arc<BackendView>),
+    /// Give routers no snapshot with this workload in it until it is `Settled`.
+    Unsettled(Arc<WorkloadName>),
+    Settled(Arc<WorkloadName>),
+}
+
+/// What all backends share.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) budgets: Budgets,
+    pub(super) outputs: VecDeque<Output>,
+    probes_ordered: u64,
+}
+
+impl Shared {
+    pub(super) fn new(budgets: Budgets) -> Self {
+        Self { budgets, outputs: VecDeque::new(), probes_ordered: 0 }
+    }
+}
+
+/// The time, and the means to probe one backend.
+pub(super) struct Context<'a> {
+    pub(super) now: Time,
+    pub(super) uid: &'a Uid,
+    pub(super) workload: &'a WorkloadName,
+    pub(super) address: IpAddr,
+    pub(super) shared: &'a mut Shared,
+}
+
+impl Context<'_> {
+    pub(super) fn order_probe(&mut self, gate: &Arc<Gate>) -> ProbeId {
+        self.shared.probes_ordered += 1;
+        let id = ProbeId(self.shared.probes_ordered);
+        let order =
+            ProbeOrder { id, uid: self.uid.clone(), address: self.address, gate: gate.clone() };
+        self.shared.outputs.push_back(Output::Probe(order));
+        id
+    }
+
+    pub(super) fn cancel_probe(&mut self, id: ProbeId) {
+        self.shared.outputs.push_back(Output::Cancel(id));
+    }
+
+    pub(super) fn claim_retries(&mut self, lane: Lane, wanted: Duration) -> (Claim, Duration) {
+        self.shared.budgets.claim(lane, self.workload.namespace(), wanted, self.now)
+    }
+
+    pub(super) fn release_retries(&mut self, claim: Claim) {
+        self.shared.budgets.release(self.workload.namespace(), claim);
+    }
+}

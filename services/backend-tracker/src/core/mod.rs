@@ -1,0 +1,28 @@
+//! The tracker's rules, without I/O.
+//!
+//! Declarations, probe results and the time go in through the `handle_*` methods of [`Tracker`].
+//! Changes for routers and probe orders come out of [`Tracker::poll_output`], and
+//! [`Tracker::next_deadline`] says when to call [`Tracker::handle_timeout`].
+
+mod budget;
+mod check;
+mod context;
+mod declared;
+mod outcome;
+mod pace;
+mod plan;
+#[cfg(test)]
+pub(crate) mod tests;
+mod time;
+mod tracker;
+mod view;
+
+pub(crate) use budget::Budgets;
+use context::Context;
+pub(crate) use context::{Output, ProbeId, ProbeOrder};
+pub(crate) use declared::{Declaration, Report};
+pub(crate) use outcome::{Failure, Outcome};
+pub(crate) use plan::{Action, Gate, HttpGet, Plan, Protocol};
+pub(crate) use time::Time;
+pub(crate) use tracker::Tracker;
+pub(crate) use view::{BackendView, Explanation, GateView, Identity, Status, Uid, Warning};

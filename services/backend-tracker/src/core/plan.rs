@@ -1,0 +1,154 @@
+//! A plan as the core follows it: checked once, then shared by every backend of a revision.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use readyline_proto::v1::{self, GateKind, Judge, Port, probe::Handler};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Plan {
+    /// The gates in the planner's order, then the liveness checks.
+    pub(crate) gates: Vec<Arc<Gate>>,
+    pub(crate) ports: Arc<[Port]>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Gate {
+    pub(crate) id: String,
+    pub(crate) container: String,
+    pub(crate) kind: GateKind,
+    /// How the tracker probes it. `None` if the tracker is not its judge.
+    pub(crate) action: Option<Action>,
+    pub(crate) timing: Timing,
+    /// What is checked, for people.
+    pub(crate) target: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timing {
+    pub(crate) delay: Duration,
+    pub(crate) period: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) success_threshold: u32,
+    pub(crate) failure_threshold: u32,
+    /// Knative's period 0: the passes of `success_threshold` need not be a period apart.
+    pub(crate) fast_passes: bool,
+}
+
+/// A probe of one port of the backend's own address. It cannot name another host.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Action {
+    pub(crate) port: u16,
+    pub(crate) protocol: Protocol,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Tcp,
+    Http(HttpGet),
+    Grpc { service: String, tls: bool },
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct HttpGet {
+    pub(crate) path: String,
+    pub(crate) tls: bool,
+    pub(crate) http2: bool,
+    pub(crate) headers: Vec<(String, String)>,
+}
+
+/// Leaves out the headers, whose values may be credentials.
+impl fmt::Debug for HttpGet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpGet").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+impl Plan {
+    /// The position of the startup gate that must pass before `gate` is probed.
+    pub(crate) fn startup_before(&self, gate: &Gate) -> Option<usize> {
+        if gate.kind == GateKind::Startup {
+            return None;
+        }
+        let is_its_startup = |other: &Arc<Gate>| {
+            other.kind == GateKind::Startup && other.container == gate.container
+        };
+        self.gates.iter().position(is_its_startup)
+    }
+}
+
+impl From<v1::Plan> for Plan {
+    fn from(plan: v1::Plan) -> Self {
+        let gates = plan.gates.into_iter().chain(plan.liveness_checks);
+        Self {
+            gates: gates.map(|gate| Arc::new(Gate::from(gate))).collect(),
+            ports: plan.traffic_ports.into(),
+        }
+    }
+}
+
+/// A newer planner may hand over a gate that this tracker does not understand. It gets no action,
+/// so it waits for its report and can never pass by mistake.
+impl From<v1::Gate> for Gate {
+    fn from(gate: v1::Gate) -> Self {
+        let kind = gate.kind();
+        let ours = gate.judge() == Judge::Tracker && kind != GateKind::Unspecified;
+        let probe = gate.probe.unwrap_or_default();
+        Self {
+            target: describe(kind, &gate.condition_type, probe.handler.as_ref()),
+            timing: Timing::from(&probe),
+            action: probe.handler.filter(|_| ours && !probe.has_unknown_fields).and_then(action),
+            id: gate.id,
+            container: gate.container,
+            kind,
+        }
+    }
+}
+
+impl From<&v1::Probe> for Timing {
+    fn from(probe: &v1::Probe) -> Self {
+        let count = |value: i32| value.max(1).unsigned_abs();
+        let seconds = |value: u32| Duration::from_secs(value.into());
+        Self {
+            delay: seconds(probe.initial_delay_seconds.max(0).unsigned_abs()),
+            period: seconds(count(probe.period_seconds)),
+            timeout: seconds(count(probe.timeout_seconds)),
+            success_threshold: count(probe.success_threshold),
+            failure_threshold: count(probe.failure_threshold),
+            fast_passes: probe.fast_passes,
+        }
+    }
+}
+
+fn action(handler: Handler) -> Option<Action> {
+    let (port, protocol) = match handler {
+        Handler::TcpSocket(tcp) if tcp.host.is_empty() => (tcp.port, Protocol::Tcp),
+        Handler::HttpGet(get) if get.host.is_empty() => {
+            let headers = get.headers.into_iter().map(|h| (h.name, h.value)).collect();
+            let request = HttpGet { path: get.path, tls: get.tls, http2: get.http2, headers };
+            (get.port, Protocol::Http(request))
+        }
+        Handler::Grpc(grpc) => (grpc.port, Protocol::Grpc { service: grpc.service, tls: grpc.tls }),
+        _ => return None,
+    };
+    let port = u16::try_from(port).ok().filter(|&port| port != 0)?;
+    Some(Action { port, protocol })
+}
+
+fn describe(kind: GateKind, condition: &str, handler: Option<&Handler>) -> String {
+    match (kind, handler) {
+        (GateKind::Running, _) => "container running".to_owned(),
+        (GateKind::PodCondition, _) => format!("condition {condition}"),
+        (_, Some(Handler::Exec(_))) => "exec".to_owned(),
+        (_, Some(Handler::TcpSocket(tcp))) => format!("TCP {}:{}", tcp.host, tcp.port),
+        (_, Some(Handler::HttpGet(get))) => {
+            let scheme = if get.tls { "HTTPS" } else { "HTTP" };
+            let slash = if get.path.starts_with('/') { "" } else { "/" };
+            format!("{scheme} {}:{}{slash}{}", get.host, get.port, get.path)
+        }
+        (_, Some(Handler::Grpc(grpc))) => {
+            let tls = if grpc.tls { "+TLS" } else { "" };
+            format!("gRPC{tls} :{} {}", grpc.port, grpc.service).trim_end().to_owned()
+        }
+        (_, None) => "unknown handler".to_owned(),
+    }
+}

@@ -1,0 +1,73 @@
+//! Turns the core's views into the API's messages.
+
+use readyline_proto::{
+    time::{Timestamp, to_timestamp},
+    v1::{Backend, BackendExplanation, GateStatus, Judge, ProbeOutcome, ProbeResult},
+};
+
+use crate::{
+    clock::Clock,
+    core::{BackendView, Explanation, GateView, Outcome, Time},
+};
+
+pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
+    let BackendView { identity, status, updated } = view;
+    Backend {
+        uid: identity.uid.to_string(),
+        name: identity.name.to_string(),
+        workload: identity.workload.to_string(),
+        revision_id: identity.revision_id.to_string(),
+        addresses: vec![identity.address.to_string()],
+        ports: identity.ports.to_vec(),
+        ready: Some(status.is_ready()),
+        serving: Some(status.is_ready()),
+        terminating: Some(false),
+        reason: status.reason.into(),
+        message: status.to_string(),
+        update_time: timestamp(*updated, clock),
+        source: identity.source.into(),
+        warnings: status.warning.iter().map(ToString::to_string).collect(),
+        ..Backend::default()
+    }
+}
+
+pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExplanation {
+    let Explanation { view, gates } = explanation;
+    BackendExplanation {
+        backend: Some(backend(view, clock)),
+        gates: gates.iter().map(|gate| gate_status(gate, clock)).collect(),
+        blocking_gate: view.status.gate.as_ref().map(|gate| gate.id.clone()).unwrap_or_default(),
+    }
+}
+
+fn gate_status(view: &GateView, clock: Clock) -> GateStatus {
+    let judge = if view.gate.action.is_some() { Judge::Tracker } else { Judge::Kubelet };
+    GateStatus {
+        gate: view.gate.id.clone(),
+        kind: view.gate.kind.into(),
+        judge: judge.into(),
+        state: view.state.into(),
+        since_time: timestamp(view.since, clock),
+        last_result: view.last.map(|(outcome, finished)| ProbeResult {
+            outcome: counts_as(outcome).into(),
+            message: outcome.to_string(),
+            finish_time: timestamp(finished, clock),
+        }),
+        attempts: view.attempts.cast_signed(),
+        target: view.gate.target.clone(),
+    }
+}
+
+fn counts_as(outcome: Outcome) -> ProbeOutcome {
+    match outcome {
+        Outcome::Passed => ProbeOutcome::Passed,
+        Outcome::Redirected { .. } => ProbeOutcome::Warning,
+        Outcome::Failed(_) => ProbeOutcome::Failed,
+        Outcome::BrokenBody => ProbeOutcome::Discarded,
+        Outcome::NoSocket => ProbeOutcome::TrackerFault,
+    }
+}
+
+fn timestamp(time: Time, clock: Clock) -> Option<Timestamp> {
+    Some(to_timestamp(clock.wall_time_of(time)))
+}

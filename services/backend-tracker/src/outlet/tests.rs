@@ -1,0 +1,169 @@
+//! What routers are sent, on a paused clock.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, StreamExt};
+use readyline_proto::v1::{Backend, Reason, watch_backends_response::Event};
+use tonic::Code;
+
+use super::{
+    Hub,
+    hub::{MIN_BACKLOG_LIMIT, Refusal, Scope},
+    stream::BackendStream,
+};
+use crate::{
+    clock::Clock,
+    core::{BackendView, Status, Time, tests::identity},
+};
+
+fn view(workload: &str, uid: &str, reason: Reason) -> Arc<BackendView> {
+    let status = Status::of(reason);
+    Arc::new(BackendView { identity: identity(workload, uid), status, updated: Time::default() })
+}
+
+fn synced_hub() -> Hub {
+    let hub = Hub::default();
+    hub.mark_synced();
+    hub
+}
+
+fn workload(name: &str) -> Scope {
+    Scope::Workload(name.parse().unwrap())
+}
+
+fn watch(hub: &Hub, scope: Scope) -> BackendStream {
+    BackendStream::new(hub.subscribe(scope).unwrap(), Clock::start())
+}
+
+/// The messages that are ready now.
+fn events(stream: &mut BackendStream) -> Vec<Event> {
+    std::iter::from_fn(|| stream.next().now_or_never())
+        .map(|m| m.unwrap().unwrap().event.unwrap())
+        .collect()
+}
+
+/// Those messages in short, with a `!` before a backend that is not ready.
+fn summary(stream: &mut BackendStream) -> Vec<String> {
+    let names = |backends: &[Backend]| {
+        let name = |b: &Backend| format!("{}{}", if b.ready() { "" } else { "!" }, b.uid);
+        backends.iter().map(name).collect::<Vec<_>>().join(",")
+    };
+    let short = |event: Event| match event {
+        Event::Snapshot(chunk) => format!("snapshot[{}]", names(&chunk.backends)),
+        Event::Changes(c) => {
+            format!("updated[{}] removed[{}]", names(&c.updated), names(&c.removed))
+        }
+        Event::Heartbeat(beat) => format!("heartbeat stale={}", beat.stale),
+    };
+    events(stream).into_iter().map(short).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_answered_before_the_first_sync() {
+    let hub = Hub::default();
+    hub.mark_stale();
+    assert_eq!(hub.subscribe(Scope::Everything).unwrap_err(), Refusal::NotSynced);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_scope_hears_only_of_its_own() {
+    let hub = synced_hub();
+    hub.update(view("shop/cart", "a", Reason::Probing));
+    let scopes = [workload("shop/web"), Scope::Namespace("shop".into()), Scope::Everything];
+    let mut streams = scopes.map(|scope| watch(&hub, scope));
+    assert_eq!(
+        streams.each_mut().map(summary),
+        [["snapshot[]"], ["snapshot[!a]"], ["snapshot[!a]"]]
+    );
+
+    hub.update(view("shop/web", "b", Reason::GatesPassed));
+    hub.update(view("blog/web", "c", Reason::GatesPassed));
+    hub.remove(view("shop/cart", "a", Reason::Removed));
+    let expected =
+        [["updated[b] removed[]"], ["updated[b] removed[!a]"], ["updated[b,c] removed[!a]"]];
+    assert_eq!(streams.each_mut().map(summary), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unsettled_workload_delays_only_the_snapshots_that_hold_it() {
+    let hub = synced_hub();
+    hub.unsettle(Arc::new("shop/web".parse().unwrap()));
+    hub.update(view("shop/web", "a", Reason::Probing));
+    let mut waiting = [workload("shop/web"), Scope::Everything].map(|scope| watch(&hub, scope));
+    assert!(waiting.iter_mut().all(|stream| events(stream).is_empty()));
+    assert_eq!(summary(&mut watch(&hub, Scope::Namespace("blog".into()))), ["snapshot[]"]);
+
+    hub.update(view("shop/web", "a", Reason::GatesPassed));
+    hub.settle(&"shop/web".parse().unwrap());
+    assert_eq!(waiting.each_mut().map(summary), [["snapshot[a]"], ["snapshot[a]"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reader_skips_to_the_latest_state() {
+    let hub = synced_hub();
+    let mut slow = watch(&hub, Scope::Everything);
+    events(&mut slow);
+    for _ in 0..5000 {
+        hub.update(view("shop/web", "a", Reason::ReadinessFailed));
+        hub.update(view("shop/web", "a", Reason::GatesPassed));
+    }
+    assert_eq!(summary(&mut slow), ["updated[a] removed[]"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_reader_holds_a_bounded_backlog_and_then_gets_a_snapshot() {
+    let hub = synced_hub();
+    let (mut stalled, mut quick) = (watch(&hub, Scope::Everything), watch(&hub, Scope::Everything));
+    events(&mut stalled);
+    events(&mut quick);
+    let mut sent = Vec::new();
+    for n in 0..5000 {
+        let gone = view("shop/web", &n.to_string(), Reason::Removed);
+        sent.push(Arc::downgrade(&gone));
+        hub.remove(gone);
+        assert_eq!(summary(&mut quick), [format!("updated[] removed[!{n}]")]);
+    }
+    assert!(sent.iter().filter(|view| view.strong_count() > 0).count() <= MIN_BACKLOG_LIMIT);
+    hub.update(view("shop/web", "last", Reason::GatesPassed));
+    assert_eq!(summary(&mut stalled), ["snapshot[last]"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_snapshot_comes_in_chunks_with_one_end_mark() {
+    let hub = synced_hub();
+    (0..5000).for_each(|n| hub.update(view("shop/web", &n.to_string(), Reason::GatesPassed)));
+    let chunks =
+        events(&mut watch(&hub, workload("shop/web"))).into_iter().map(|event| match event {
+            Event::Snapshot(chunk) => (chunk.backends.len(), chunk.end),
+            other => panic!("{other:?}"),
+        });
+    let (sizes, ends): (Vec<usize>, Vec<bool>) = chunks.unzip();
+    assert_eq!(sizes.iter().sum::<usize>(), 5000);
+    assert!(ends.len() > 1 && ends.iter().position(|&end| end) == Some(ends.len() - 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn heartbeats_come_every_five_seconds_and_when_staleness_changes() {
+    let hub = synced_hub();
+    let mut stream = watch(&hub, Scope::Everything);
+    events(&mut stream);
+    tokio::time::advance(Duration::from_millis(4900)).await;
+    assert_eq!(events(&mut stream), []);
+    tokio::time::advance(Duration::from_millis(200)).await;
+    assert_eq!(summary(&mut stream), ["heartbeat stale=false"]);
+
+    hub.mark_stale();
+    assert_eq!(summary(&mut stream), ["heartbeat stale=true"]);
+    hub.update(view("shop/web", "a", Reason::GatesPassed));
+    hub.mark_synced();
+    assert_eq!(summary(&mut stream), ["updated[a] removed[]", "heartbeat stale=false"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn draining_ends_a_stream_with_unavailable() {
+    let hub = synced_hub();
+    let mut stream = watch(&hub, Scope::Everything);
+    events(&mut stream);
+    hub.drain();
+    assert_eq!(stream.next().await.unwrap().unwrap_err().code(), Code::Unavailable);
+}

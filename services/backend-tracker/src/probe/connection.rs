@@ -1,0 +1,136 @@
+//! One probe's connection: dialling it, and speaking HTTP on it for as long as the probe lasts.
+
+use std::{io, net::SocketAddr};
+
+use futures_util::future::Either;
+use hyper::{
+    Request, Response,
+    body::Incoming,
+    client::conn::{http1, http2},
+    rt::Executor,
+};
+use hyper_util::rt::TokioIo;
+use rustix::io::Errno;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::{Instant, timeout_at},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::body::Body;
+
+use crate::core::{Failure, Outcome};
+
+/// The most that a response's headers may take, and the most of an HTTP/2 body that is buffered.
+const BUFFER_BYTES: u32 = 256 << 10;
+const MAX_HEADERS: usize = 1000;
+
+/// Errors that mean that this process, not the backend, lacks something.
+const LOCAL_SHORTAGES: [Errno; 8] = [
+    Errno::MFILE,
+    Errno::NFILE,
+    Errno::NOBUFS,
+    Errno::NOMEM,
+    Errno::NOSPC,
+    Errno::ADDRNOTAVAIL,
+    Errno::ADDRINUSE,
+    Errno::AFNOSUPPORT,
+];
+
+pub(super) async fn dial(address: SocketAddr, deadline: Instant) -> Result<TcpStream, Outcome> {
+    let connected = timeout_at(deadline, TcpStream::connect(address)).await;
+    let socket = connected.map_err(|_| Failure::ConnectTimeout)?.map_err(|e| classify(&e))?;
+    refuse_self_connection(socket, address)
+}
+
+/// Dialling a closed port in the ephemeral range of one's own address sooner or later picks that
+/// very port as the source, and TCP's simultaneous open then connects the socket to itself.
+pub(super) fn refuse_self_connection(
+    socket: TcpStream,
+    dialled: SocketAddr,
+) -> Result<TcpStream, Outcome> {
+    if socket.local_addr().map_err(|error| classify(&error))? != dialled {
+        return Ok(socket);
+    }
+    // A reset leaves no TIME_WAIT behind, which would keep the app from binding its port.
+    _ = socket.set_zero_linger();
+    Err(Failure::Refused.into())
+}
+
+pub(super) fn classify(error: &io::Error) -> Outcome {
+    match Errno::from_io_error(error) {
+        Some(Errno::CONNREFUSED) => Failure::Refused.into(),
+        Some(Errno::TIMEDOUT) => Failure::ConnectTimeout.into(),
+        Some(Errno::CONNRESET) => Failure::Reset.into(),
+        Some(errno) if LOCAL_SHORTAGES.contains(&errno) => Outcome::NoSocket,
+        _ => Failure::Unreachable.into(),
+    }
+}
+
+/// An HTTP connection. Dropping it closes the socket, whatever the server is doing.
+pub(super) struct Connection {
+    sender: Sender,
+    _tasks: DropGuard,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
+/// Runs hyper's background work until the connection is dropped.
+#[derive(Clone)]
+struct Tasks(CancellationToken);
+
+impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
+    }
+}
+
+impl Connection {
+    pub(super) async fn open(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        http2: bool,
+    ) -> hyper::Result<Self> {
+        let tasks = Tasks(CancellationToken::new());
+        let guard = tasks.0.clone().drop_guard();
+        let sender = if http2 {
+            let (sender, connection) = http2::Builder::new(tasks.clone())
+                .initial_connection_window_size(BUFFER_BYTES)
+                .initial_stream_window_size(BUFFER_BYTES)
+                .max_header_list_size(BUFFER_BYTES)
+                .handshake(TokioIo::new(stream))
+                .await?;
+            tasks.execute(connection);
+            Sender::Http2(sender)
+        } else {
+            // Writes header names as Go does, and forgives what Go forgives.
+            let (sender, connection) = http1::Builder::new()
+                .title_case_headers(true)
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .max_headers(MAX_HEADERS)
+                .max_buf_size(BUFFER_BYTES as usize)
+                .handshake(TokioIo::new(stream))
+                .await?;
+            tasks.execute(connection);
+            Sender::Http1(sender)
+        };
+        Ok(Self { sender, _tasks: guard })
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        matches!(self.sender, Sender::Http2(_))
+    }
+
+    pub(super) fn send(
+        &mut self,
+        request: Request<Body>,
+    ) -> impl Future<Output = hyper::Result<Response<Incoming>>> + use<> {
+        match &mut self.sender {
+            Sender::Http1(sender) => Either::Left(sender.send_request(request)),
+            Sender::Http2(sender) => Either::Right(sender.send_request(request)),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! HTTP, HTTPS, TCP and gRPC probes that give the kubelet's verdict on the same server.
+//!
+//! A probe dials only the address that it is given, and keeps nothing that the backend sends.
+
+mod connection;
+mod grpc;
+mod http;
+mod request;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::core::{Action, Failure, Outcome, Protocol};
+
+/// Apps and meshes recognise probes by this prefix, to skip logging or authentication.
+const USER_AGENT: &str = "kube-probe/1.34";
+
+#[derive(Debug)]
+pub(crate) struct Prober {
+    tls: tls::Connectors,
+}
+
+impl Prober {
+    pub(crate) fn new() -> Result<Self, rustls::Error> {
+        Ok(Self { tls: tls::Connectors::new()? })
+    }
+
+    /// Makes one attempt. `timeout` covers all of it: connecting, TLS, redirects and the body.
+    pub(crate) async fn probe(&self, ip: IpAddr, action: &Action, timeout: Duration) -> Outcome {
+        let deadline = Instant::now() + timeout;
+        let address = SocketAddr::new(ip, action.port);
+        let attempt = async {
+            let socket = connection::dial(address, deadline).await?;
+            // Boxed, since most attempts end at a refusal and need none of this state.
+            match &action.protocol {
+                Protocol::Tcp => Ok(Outcome::Passed),
+                Protocol::Http(get) => {
+                    Box::pin(http::probe(socket, address, get, &self.tls, deadline)).await
+                }
+                Protocol::Grpc { service, tls } => {
+                    let tls = tls.then_some(&self.tls);
+                    let check = Box::pin(grpc::probe(socket, address, service, tls));
+                    Ok(answered_by(deadline, check).await?)
+                }
+            }
+        };
+        attempt.await.unwrap_or_else(|outcome: Outcome| outcome)
+    }
+}
+
+async fn answered_by<T>(
+    deadline: Instant,
+    exchange: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    timeout_at(deadline, exchange).await.unwrap_or(Err(Failure::AnswerTimeout))
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}

@@ -1,0 +1,179 @@
+//! The requests of an HTTP probe, built as the kubelet builds them, and where redirects lead.
+
+use std::net::{IpAddr, SocketAddr};
+
+use hyper::{
+    Request,
+    header::{self, HeaderMap, HeaderName, HeaderValue},
+};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tonic::body::Body;
+use url::{Host, Position, Url};
+
+use super::USER_AGENT;
+use crate::core::{Failure, HttpGet};
+
+/// What Go escapes in a path whose own escapes are valid.
+const IN_PATH: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'<')
+    .add(b'>')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
+/// What it escapes in text that is not a URL, and is therefore taken whole as the path.
+const IN_LITERAL_PATH: &AsciiSet = &IN_PATH.add(b'%').add(b'?').add(b'#');
+
+/// One request of a probe. Its address always has the backend's own IP.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Hop {
+    pub(super) address: SocketAddr,
+    pub(super) tls: bool,
+    path_and_query: String,
+    /// The probe's own Host header survives relative redirects only.
+    keeps_host: bool,
+}
+
+impl Hop {
+    pub(super) fn first(address: SocketAddr, get: &HttpGet) -> Self {
+        Self { address, tls: get.tls, path_and_query: path_and_query(&get.path), keeps_host: true }
+    }
+
+    /// The next hop, or `None` if `location` is on another host.
+    pub(super) fn follow(&self, location: &HeaderValue) -> Result<Option<Self>, Failure> {
+        let location = String::from_utf8_lossy(location.as_bytes());
+        let here = Url::parse(&self.url(&self.address.to_string()));
+        let next = here.and_then(|here| here.join(&location)).map_err(|_| Failure::BadRedirect)?;
+        let ip: IpAddr = match next.host() {
+            Some(Host::Ipv4(ip)) => ip.into(),
+            Some(Host::Ipv6(ip)) => ip.into(),
+            _ => return Ok(None),
+        };
+        if ip != self.address.ip() {
+            return Ok(None);
+        }
+        let (Some(port), "http" | "https") = (next.port_or_known_default(), next.scheme()) else {
+            return Err(Failure::BadRedirect);
+        };
+        Ok(Some(Self {
+            address: SocketAddr::new(ip, port),
+            tls: next.scheme() == "https",
+            path_and_query: next[Position::BeforePath..Position::AfterQuery].to_owned(),
+            keeps_host: self.keeps_host && Url::parse(&location).is_err(),
+        }))
+    }
+
+    pub(super) fn request(&self, get: &HttpGet, http2: bool) -> Option<Request<Body>> {
+        let own_host = get.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
+        let authority = match own_host {
+            Some((_, host)) if self.keeps_host && !host.is_empty() => host.clone(),
+            _ => self.address.to_string(),
+        };
+        let mut request = if http2 {
+            Request::get(self.url(&authority))
+        } else {
+            Request::get(&self.path_and_query).header(header::HOST, authority)
+        }
+        .body(Body::empty())
+        .ok()?;
+        add_headers(request.headers_mut(), &get.headers)?;
+        if !http2 {
+            request.headers_mut().append(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        Some(request)
+    }
+
+    fn url(&self, authority: &str) -> String {
+        let scheme = if self.tls { "https" } else { "http" };
+        format!("{scheme}://{authority}{}", self.path_and_query)
+    }
+}
+
+fn add_headers(headers: &mut HeaderMap, own: &[(String, String)]) -> Option<()> {
+    for (name, value) in own {
+        let name = HeaderName::try_from(name).ok()?;
+        // Go writes these itself and ignores the caller's.
+        let framing = [header::HOST, header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
+        if !framing.contains(&name) {
+            headers.try_append(name, HeaderValue::try_from(value.trim_ascii()).ok()?).ok()?;
+        }
+    }
+    for (name, default) in [(header::USER_AGENT, USER_AGENT), (header::ACCEPT, "*/*")] {
+        match headers.get(&name) {
+            None => _ = headers.try_insert(name, HeaderValue::from_static(default)).ok()?,
+            Some(value) if value.is_empty() => _ = headers.remove(name),
+            Some(_) => {}
+        }
+    }
+    Some(())
+}
+
+/// The kubelet reads a probe's path as a URL and keeps its path and query. `Url` will not do for
+/// this: it resolves `..`, which Go sends as written.
+fn path_and_query(written: &str) -> String {
+    let without_fragment = written.split('#').next().unwrap_or_default();
+    let (path, query) =
+        without_fragment.split_at(without_fragment.find('?').unwrap_or(without_fragment.len()));
+    let is_escape = |after: &str| {
+        after.as_bytes().get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+    };
+    let is_url =
+        path.split('%').skip(1).all(is_escape) && !written.contains(|c: char| c.is_ascii_control());
+    let target = if is_url {
+        format!("{}{query}", utf8_percent_encode(without_authority(path), IN_PATH))
+    } else {
+        utf8_percent_encode(written, IN_LITERAL_PATH).to_string()
+    };
+    if target.starts_with('/') { target } else { format!("/{target}") }
+}
+
+fn without_authority(path: &str) -> &str {
+    let is_scheme = |text: &str| text.ends_with(':') && !text.contains('/');
+    match path.split_once("//") {
+        Some((scheme, rest))
+            if is_scheme(scheme) || (scheme.is_empty() && !rest.starts_with('/')) =>
+        {
+            rest.find('/').map_or("", |start| &rest[start..])
+        }
+        _ => path,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_read_as_the_kubelet_reads_it() {
+        for (written, sent) in [
+            ("", "/"),
+            ("ready", "/ready"),
+            ("?full=1", "/?full=1"),
+            ("/ready?full=1&a=%zz#top", "/ready?full=1&a=%zz"),
+            ("/a/../b//c", "/a/../b//c"),
+            ("/caf\u{e9} au%20lait", "/caf%C3%A9%20au%20lait"),
+            ("http://elsewhere.invalid:9/ready?x", "/ready?x"),
+            ("//elsewhere.invalid/ready", "/ready"),
+            ("/100%?x", "/100%25%3Fx"),
+            ("/a\r\nX: y", "/a%0D%0AX:%20y"),
+        ] {
+            assert_eq!(path_and_query(written), sent, "{written:?}");
+        }
+    }
+
+    #[test]
+    fn a_redirect_never_leaves_the_backends_address() {
+        let hop = Hop::first("[::1]:8080".parse().unwrap(), &HttpGet::default());
+        let follow = |location| hop.follow(&HeaderValue::from_static(location));
+        for elsewhere in ["http://localhost:8080/", "//127.0.0.1/", "http://[::1]@a.invalid/"] {
+            assert!(!matches!(follow(elsewhere), Ok(Some(_))), "{elsewhere}");
+        }
+        assert_eq!(follow("ftp://[::1]/"), Err(Failure::BadRedirect));
+        let next = follow("https://[::1]/next?x#y").unwrap().unwrap();
+        assert_eq!(next.url(&next.address.to_string()), "https://[::1]:443/next?x");
+    }
+}

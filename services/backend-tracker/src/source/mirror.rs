@@ -1,0 +1,120 @@
+//! The tracker's copy of revision-state: declared backends, and the plans that they may run.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    net::IpAddr,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use readyline_proto::{
+    WorkloadName,
+    time::{Timestamp, from_timestamp},
+    v1::{BackendSource, DeclaredBackend, RevisionOrigin, Verdict, event::Change},
+};
+use readyline_serve::DeclaredCidrs;
+
+use crate::{
+    clock::Clock,
+    core::{Declaration, Identity, Plan, Report, Uid},
+};
+
+/// Collects changes until they are taken, so that the core sees only where a run of them ended:
+/// replaying a pass that was taken back an hour ago must not admit a backend for a moment.
+#[derive(Debug, Default)]
+pub(super) struct Mirror {
+    plans_by_revision: HashMap<String, Arc<Plan>>,
+    backends_by_name: HashMap<String, DeclaredBackend>,
+    changed: BTreeSet<String>,
+    removed: Vec<Uid>,
+}
+
+impl Mirror {
+    pub(super) fn apply(&mut self, change: Change) {
+        match change {
+            Change::Revision(revision) => {
+                if let (RevisionOrigin::Manifest, Some(plan)) = (revision.origin(), revision.plan) {
+                    self.set_plan(revision.name, &revision.revision_id, Plan::from(plan));
+                }
+            }
+            Change::DeletedRevision(name) => _ = self.plans_by_revision.remove(&name),
+            Change::Backend(backend) => {
+                let uid = backend.uid.clone();
+                self.changed.insert(backend.name.clone());
+                let old = self.backends_by_name.insert(backend.name.clone(), backend);
+                self.removed.extend(old.filter(|old| old.uid != uid).map(|old| old.uid.into()));
+            }
+            Change::DeletedBackend(name) => {
+                self.removed.extend(self.backends_by_name.remove(&name).map(|old| old.uid.into()));
+            }
+        }
+    }
+
+    fn set_plan(&mut self, revision: String, revision_id: &str, plan: Plan) {
+        match self.plans_by_revision.get_mut(&revision) {
+            None => _ = self.plans_by_revision.insert(revision, Arc::new(plan)),
+            Some(old) if **old == plan => {}
+            Some(old) => {
+                *old = Arc::new(plan);
+                let users = self.backends_by_name.values().filter(|b| b.revision_id == revision_id);
+                self.changed.extend(users.map(|backend| backend.name.clone()));
+            }
+        }
+    }
+
+    /// The backends declared or changed since the last call, and those removed.
+    pub(super) fn take_changes(
+        &mut self,
+        cidrs: &DeclaredCidrs,
+        clock: Clock,
+    ) -> (Vec<Declaration>, Vec<Uid>) {
+        let mut declared: Vec<Declaration> = Vec::new();
+        for name in mem::take(&mut self.changed) {
+            let Some(backend) = self.backends_by_name.get(&name) else { continue };
+            match self.declaration(backend, cidrs, clock) {
+                Some(declaration) => declared.push(declaration),
+                None => {
+                    tracing::warn!(?name, "ignoring a declared backend that has no usable plan");
+                    self.removed.push(backend.uid.as_str().into());
+                }
+            }
+        }
+        (declared, mem::take(&mut self.removed))
+    }
+
+    fn declaration(
+        &self,
+        backend: &DeclaredBackend,
+        cidrs: &DeclaredCidrs,
+        clock: Clock,
+    ) -> Option<Declaration> {
+        let workload: WorkloadName = backend.workload.parse().ok()?;
+        let plan = self.plans_by_revision.get(&workload.revision_name(&backend.revision_id))?;
+        let address: IpAddr = backend.address.parse().ok()?;
+        let wall = |time: &Option<Timestamp>| time.as_ref().and_then(from_timestamp);
+        let declared: SystemTime = wall(&backend.declare_time)?;
+        let reports = backend.reports.iter().map(|report| Report {
+            gate: report.gate.clone(),
+            passed: report.verdict() == Verdict::Passed,
+            at: clock.time_of(wall(&report.report_time).unwrap_or(declared)),
+        });
+        Some(Declaration {
+            identity: Arc::new(Identity {
+                uid: backend.uid.as_str().into(),
+                name: backend.address.as_str().into(),
+                workload: Arc::new(workload),
+                source: BackendSource::Declared,
+                revision_id: backend.revision_id.as_str().into(),
+                address,
+                ports: plan.ports.clone(),
+            }),
+            plan: plan.clone(),
+            generation: (backend.generation, declared),
+            declared_at: clock.time_of(declared),
+            names_instance: !backend.instance.is_empty(),
+            allowed: cidrs.check(address).is_ok(),
+            reports: reports.collect(),
+        })
+    }
+}
