@@ -111,9 +111,6 @@ fn pool(connections: u32, options: SqliteConnectOptions) -> SqlitePool {
         .test_before_acquire(false)
         .idle_timeout(None)
         .max_lifetime(None)
-        // On a full disk SQLite rolls back by itself, and sqlx goes on counting the transaction
-        // as open. Such a connection could never begin another.
-        .after_release(|connection, _| Box::pin(async { Ok(!connection.is_in_transaction()) }))
         .connect_lazy_with(options)
 }
 

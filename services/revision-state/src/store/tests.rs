@@ -148,3 +148,15 @@ async fn a_commit_is_synced_to_a_write_ahead_log() {
     assert_eq!((journal.as_str(), synchronous), ("wal", 2), "2 is FULL");
     assert_ne!(fs::metadata(path).unwrap().len(), 0);
 }
+
+/// As it may when the disk is full or fails.
+#[tokio::test]
+async fn writes_go_on_after_sqlite_has_rolled_back_by_itself() {
+    let store = store().await;
+    let trigger = "CREATE TRIGGER fail BEFORE INSERT ON revisions WHEN new.name LIKE '%/bad'
+                   BEGIN SELECT RAISE(ROLLBACK, 'failed'); END";
+    sqlx::raw_sql(trigger).execute(&store.0.database.writer).await.unwrap();
+    revisions::register(&store, vec![registration("bad")], at(1)).await.unwrap_err();
+    revisions::register(&store, vec![registration("good")], at(2)).await.unwrap();
+    assert_eq!(store.head().await.unwrap().sequence, 1);
+}

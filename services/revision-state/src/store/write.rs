@@ -50,7 +50,7 @@ impl Write {
     }
 
     pub(super) async fn roll_back(self) {
-        // If this fails, the pool closes the connection, which has the same effect.
+        // Nothing is committed either way, and the caller has its own outcome to report.
         _ = self.transaction.rollback().await;
     }
 
