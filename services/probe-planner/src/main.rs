@@ -1,1 +1,27 @@
-fn main() {}
+//! `probe-planner`: serves the `ProbePlanner` gRPC service.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use readyline_serve::{ListenOptions, Server, run_main};
+
+/// Compiles container specs into probe plans and finds probes that cannot work. Keeps no state.
+#[derive(Debug, Parser)]
+#[command(
+    name = "probe-planner",
+    version,
+    after_help = "Example:\n  probe-planner --listen 127.0.0.1:7471"
+)]
+struct Options {
+    #[command(flatten)]
+    listen: ListenOptions<7471>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    run_main(async move {
+        let mut server = Server::bind(&options.listen).await?;
+        readyline_probe_planner::add_to(&mut server);
+        Ok(server.serve().await?)
+    })
+}

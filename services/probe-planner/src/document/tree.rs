@@ -1,0 +1,127 @@
+//! A YAML or JSON document as a tree that remembers where each value was written.
+
+use std::{borrow::Cow, rc::Rc};
+
+use serde::{Serialize, Serializer};
+
+/// One value. Collections are shared, so an alias costs no copy.
+#[derive(Clone, Debug)]
+pub(crate) struct Node<'t> {
+    /// The byte offset in the file: of the key, for a value in a mapping.
+    pub(crate) offset: usize,
+    pub(crate) value: Value<'t>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Value<'t> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    String(Cow<'t, str>),
+    List(Rc<[Node<'t>]>),
+    /// Sorted by key, without duplicates.
+    Map(Rc<[Entry<'t>]>),
+}
+
+pub(crate) type Entry<'t> = (Cow<'t, str>, Node<'t>);
+
+/// Stands for whatever is absent.
+pub(crate) const ABSENT: &Node<'static> = &Node { offset: 0, value: Value::Null };
+
+impl<'t> Value<'t> {
+    /// A mapping of `entries`. Of a repeated key the last value stays, as in kubectl.
+    pub(super) fn map(mut entries: Vec<Entry<'t>>) -> Self {
+        entries.reverse();
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|a, b| a.0 == b.0);
+        Self::Map(entries.into())
+    }
+
+    /// kubectl sends a whole number as an integer, however it was written.
+    pub(super) fn number(number: f64) -> Self {
+        if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
+            Self::Integer(number as i64)
+        } else {
+            Self::Float(number)
+        }
+    }
+}
+
+impl<'t> Node<'t> {
+    pub(crate) fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        match &self.value {
+            Value::String(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_integer(&self) -> Option<i64> {
+        match self.value {
+            Value::Integer(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// The items of a list, and nothing for any other value.
+    pub(crate) fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// The entries of a mapping, and nothing for any other value.
+    pub(crate) fn entries(&self) -> &[Entry<'t>] {
+        match &self.value {
+            Value::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    fn find(&self, key: &str) -> Option<&Self> {
+        let entries = self.entries();
+        entries.binary_search_by(|entry| (*entry.0).cmp(key)).ok().map(|index| &entries[index].1)
+    }
+
+    /// The value of `key`, which is null if there is none.
+    pub(crate) fn get(&self, key: &str) -> &Self {
+        self.find(key).unwrap_or(ABSENT)
+    }
+
+    /// The offset of a path such as `spec.containers[0]` or `metadata.labels[example.com/a]`, or of
+    /// its nearest ancestor that is present.
+    pub(crate) fn locate(&self, path: &str) -> usize {
+        let (mut node, mut rest) = (self, path);
+        while !rest.is_empty() {
+            let (step, after) = match rest.strip_prefix('[') {
+                Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
+                None => rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())),
+            };
+            let item = || node.items().get(step.parse::<usize>().ok()?);
+            let Some(child) = node.find(step).or_else(item) else { break };
+            (node, rest) = (child, after.strip_prefix('.').unwrap_or(after));
+        }
+        node.offset
+    }
+}
+
+impl Serialize for Node<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.value {
+            Value::Null => serializer.serialize_unit(),
+            Value::Bool(value) => serializer.serialize_bool(*value),
+            Value::Integer(value) => serializer.serialize_i64(*value),
+            Value::Float(value) => serializer.serialize_f64(*value),
+            Value::String(value) => serializer.serialize_str(value),
+            Value::List(items) => serializer.collect_seq(items.iter()),
+            Value::Map(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, value)| (key, value)))
+            }
+        }
+    }
+}
