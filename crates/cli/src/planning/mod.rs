@@ -1,12 +1,194 @@
-//! The verbs that need no server.
+//! The verbs that need no server, and the planning that `apply` and `up` do before they call one.
 
-use std::process::ExitCode;
+mod files;
+mod flags;
+mod output;
+mod snippet;
+mod table;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::bail;
+pub(crate) use files::read_files;
+pub(crate) use flags::PlanFlags;
+use readyline_probe_planner::{Code, Level};
+use readyline_proto::v1::{
+    CompileRequest, CompileResponse, Diagnostic, ManifestFile, RegisterRevisionRequest,
+    RenderRequest, Severity,
+};
+use snippet::Snippets;
 
 #[derive(Debug, clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Show how each workload will be probed, and find probes that cannot work
+    #[command(
+        after_help = "Exit status: 0 fine; 1 an error (with --strict, a warning too); 2 the input could not be read.\n\n\
+        Example:\n  readyline plan -f deployment.yaml\n  helm template ./chart | readyline plan -f - --strict"
+    )]
+    Plan {
+        #[command(flatten)]
+        input: Input,
+        /// How to print the plans
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: PlanFormat,
+    },
+    /// Print each workload's Pod as the kubelet will see it
+    #[command(after_help = "Example:\n  readyline render -f knative-service.yaml -o json")]
+    Render {
+        #[command(flatten)]
+        input: Input,
+        /// How to print the Pods
+        #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+        output: RenderFormat,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Input {
+    /// Manifests in YAML or JSON: files, folders, or - for standard input
+    #[arg(short = 'f', long = "file", value_name = "FILE", required = true, num_args = 1..)]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    flags: PlanFlags,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum PlanFormat {
+    /// A table for each workload, and its diagnostics
+    Text,
+    /// The planner's response, as proto3 JSON
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum RenderFormat {
+    /// A Pod, or a List of several, as YAML
+    Yaml,
+    /// The same as JSON
+    Json,
+}
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Plan { input, output } => plan(&input, output),
+            Self::Render { input, output } => render(&input, output),
+        }
+    }
+}
+
+fn plan(input: &Input, format: PlanFormat) -> anyhow::Result<ExitCode> {
+    let (files, response) = compile(read_files(&input.paths)?, &input.flags)?;
+    let verdict = Verdict::of(diagnostics(&response), input.flags.strict);
+    output::to_stdout(|out| match format {
+        PlanFormat::Text => table::write_report(out, &response, &mut Snippets::new(&files)),
+        PlanFormat::Json => output::write_json(out, &response),
+    })?;
+    Snippets::new(&files).print_to_stderr(&response.diagnostics);
+    Ok(verdict.into())
+}
+
+fn render(input: &Input, format: RenderFormat) -> anyhow::Result<ExitCode> {
+    let request =
+        RenderRequest { files: read_files(&input.paths)?, options: Some(input.flags.options()) };
+    let response = readyline_probe_planner::render(&request)?;
+    Snippets::new(&request.files).print_to_stderr(&response.diagnostics);
+    let verdict = Verdict::of(&response.diagnostics, input.flags.strict);
+    if verdict == Verdict::Fine || !response.pods_json.is_empty() {
+        let pods = response.pods_json.iter().map(|pod| serde_json::from_str(pod));
+        let document =
+            match <[serde_json::Value; 1]>::try_from(pods.collect::<Result<Vec<_>, _>>()?) {
+                Ok([pod]) => pod,
+                Err(pods) => serde_json::json!({"apiVersion": "v1", "kind": "List", "items": pods}),
+            };
+        output::to_stdout(|out| match format {
+            RenderFormat::Yaml => output::write_yaml(out, &document),
+            RenderFormat::Json => output::write_json(out, &document),
+        })?;
+    }
+    Ok(verdict.into())
+}
+
+/// Plans `files` here, and prints their errors and warnings to standard error. Returns the request
+/// that registers them, or `None` if they mean exit status 1.
+#[allow(dead_code)]
+pub(crate) fn vet(
+    files: Vec<ManifestFile>,
+    flags: &PlanFlags,
+) -> anyhow::Result<Option<RegisterRevisionRequest>> {
+    let (files, response) = compile(files, flags)?;
+    Snippets::new(&files).print_to_stderr(
+        diagnostics(&response).filter(|diagnostic| diagnostic.severity() != Severity::Note),
+    );
+    match Verdict::of(diagnostics(&response), flags.strict) {
+        Verdict::Unreadable => bail!("the input could not be read"),
+        Verdict::Failed => Ok(None),
+        Verdict::Fine if response.workloads.is_empty() => {
+            bail!(
+                "the input holds no workload, only {}",
+                table::counted(response.skipped_objects as usize, "other object")
+            )
+        }
+        Verdict::Fine => {
+            Ok(Some(RegisterRevisionRequest { files, options: Some(flags.options()) }))
+        }
+    }
+}
+
+/// Prints the plan of each workload in `files`, without diagnostics.
+#[allow(dead_code)]
+pub(crate) fn print_plans(files: Vec<ManifestFile>) -> anyhow::Result<()> {
+    let (_, response) = compile(files, &PlanFlags::default())?;
+    output::to_stdout(|out| {
+        response.workloads.iter().try_for_each(|workload| {
+            table::write_plan(out, workload)?;
+            writeln!(out)
+        })
+    })
+}
+
+fn compile(
+    files: Vec<ManifestFile>,
+    flags: &PlanFlags,
+) -> anyhow::Result<(Vec<ManifestFile>, CompileResponse)> {
+    let request = CompileRequest { files, options: Some(flags.options()), include_models: false };
+    let response = readyline_probe_planner::compile(&request)?;
+    Ok((request.files, response))
+}
+
+fn diagnostics(response: &CompileResponse) -> impl Iterator<Item = &Diagnostic> {
+    response
+        .diagnostics
+        .iter()
+        .chain(response.workloads.iter().flat_map(|workload| &workload.diagnostics))
+}
+
+/// The exit status that some diagnostics call for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Fine = 0,
+    Failed = 1,
+    Unreadable = 2,
+}
+
+impl Verdict {
+    fn of<'d>(diagnostics: impl IntoIterator<Item = &'d Diagnostic>, strict: bool) -> Self {
+        let verdict = |diagnostic: &Diagnostic| match diagnostic.severity() {
+            _ if Code::named(&diagnostic.code)
+                .is_some_and(|code| code.level() == Level::Unreadable) =>
+            {
+                Self::Unreadable
+            }
+            Severity::Error => Self::Failed,
+            Severity::Warning if strict => Self::Failed,
+            _ => Self::Fine,
+        };
+        diagnostics.into_iter().map(verdict).max().unwrap_or(Self::Fine)
+    }
+}
+
+impl From<Verdict> for ExitCode {
+    fn from(verdict: Verdict) -> Self {
+        Self::from(verdict as u8)
     }
 }

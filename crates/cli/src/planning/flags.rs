@@ -1,0 +1,42 @@
+//! The flags that describe the cluster, shared by `plan`, `render`, `apply` and `up`.
+
+use readyline_proto::v1::PlanOptions;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(crate) struct PlanFlags {
+    /// The API server's version [default: 1.34]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<String>,
+
+    /// The oldest kubelet's version [default: the API server's]
+    #[arg(long, value_name = "VERSION")]
+    kubelet_version: Option<String>,
+
+    /// A Knative feature flag or Kubernetes feature gate, as in multi-container-probing=enabled
+    #[arg(long = "feature", value_name = "NAME=enabled|disabled", value_delimiter = ',', value_parser = parse_feature)]
+    features: Vec<(String, String)>,
+
+    /// Leave out the diagnostics with this code
+    #[arg(long = "ignore", value_name = "CODE", value_delimiter = ',')]
+    ignored_codes: Vec<String>,
+
+    /// Fail on a warning too
+    #[arg(long)]
+    pub(super) strict: bool,
+}
+
+fn parse_feature(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=enabled or NAME=disabled")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl PlanFlags {
+    pub(super) fn options(&self) -> PlanOptions {
+        PlanOptions {
+            kubernetes_version: self.kubernetes_version.clone().unwrap_or_default(),
+            kubelet_version: self.kubelet_version.clone().unwrap_or_default(),
+            features: self.features.iter().cloned().collect(),
+            ignored_codes: self.ignored_codes.clone(),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Plans as a person reads them.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use readyline_proto::v1::{
+    CompileResponse, EarlyRouting, Gate, GateKind, Judge, Plan, Probe, Severity, WorkloadPlan,
+    probe::Handler,
+};
+
+use super::{diagnostics, output::inert, snippet::Snippets};
+
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+pub(super) const TRACKER: Style = AnsiColor::Green.on_default();
+pub(super) const KUBELET: Style = AnsiColor::Yellow.on_default();
+const REFUSED: Style = AnsiColor::Red.on_default().bold();
+/// One long path must not widen every row of a table.
+const WIDEST_CELL: usize = 80;
+
+/// Each workload's plan and diagnostics, and a line that sums them up.
+pub(super) fn write_report(
+    out: &mut dyn Write,
+    response: &CompileResponse,
+    snippets: &mut Snippets<'_>,
+) -> io::Result<()> {
+    for workload in &response.workloads {
+        write_plan(out, workload)?;
+        writeln!(out)?;
+        workload.diagnostics.iter().try_for_each(|diagnostic| snippets.write(out, diagnostic))?;
+    }
+    write_summary(out, response)
+}
+
+pub(super) fn write_summary(out: &mut dyn Write, response: &CompileResponse) -> io::Result<()> {
+    let count = |severity, noun| {
+        counted(
+            diagnostics(response).filter(|diagnostic| diagnostic.severity() == severity).count(),
+            noun,
+        )
+    };
+    write!(
+        out,
+        "{}: {}, {}, {}.",
+        counted(response.workloads.len(), "workload"),
+        count(Severity::Error, "error"),
+        count(Severity::Warning, "warning"),
+        count(Severity::Note, "note"),
+    )?;
+    if response.skipped_objects > 0 {
+        write!(out, " Skipped {}.", counted(response.skipped_objects as usize, "other object"))?;
+    }
+    writeln!(out)
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(super) fn write_plan(out: &mut dyn Write, workload: &WorkloadPlan) -> io::Result<()> {
+    let platform =
+        if workload.api_version.starts_with("serving.knative.dev/") { "Knative " } else { "" };
+    let title = format!("{platform}{} {}/{}", workload.kind, workload.namespace, workload.name);
+    writeln!(
+        out,
+        "{BOLD}{}{BOLD:#}  {DIM}{}:{}{DIM:#}",
+        inert(&title),
+        inert(&workload.file),
+        workload.line
+    )?;
+    let Some(plan) = &workload.plan else {
+        return writeln!(out, "  {REFUSED}Not deployable.{REFUSED:#}");
+    };
+    write!(out, "  Traffic: {}. Early routing: {}.", traffic(plan), early_routing(plan))?;
+    if let Some(knative) = &workload.knative {
+        write!(
+            out,
+            " Knative's probe optimization: {}.",
+            if knative.probe_optimization() { "on" } else { "off" }
+        )?;
+    }
+    writeln!(out, "\n")?;
+    write_gates(out, plan)
+}
+
+fn traffic(plan: &Plan) -> String {
+    let numbers: Vec<String> =
+        plan.traffic_ports.iter().map(|port| port.number.to_string()).collect();
+    match numbers.len() {
+        0 => "no port".to_owned(),
+        1 => format!("port {}", numbers[0]),
+        _ => format!("ports {}", numbers.join(", ")),
+    }
+}
+
+fn early_routing(plan: &Plan) -> &'static str {
+    match plan.early_routing() {
+        EarlyRouting::Full => "full",
+        EarlyRouting::Partial => "partial",
+        EarlyRouting::None | EarlyRouting::Unspecified => "none",
+    }
+}
+
+fn write_gates(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    let gates = || plan.gates.iter().chain(&plan.liveness_checks);
+    let rows: Vec<[String; 3]> = gates()
+        .map(|gate| {
+            [
+                inert(&gate.id).into_owned(),
+                inert(&check(gate)).into_owned(),
+                gate.probe.as_ref().map(timing).unwrap_or_default(),
+            ]
+        })
+        .collect();
+    let headings = ["GATE", "CHECK", "TIMING"];
+    let [a, b, c] = [0, 1, 2].map(|column| {
+        let widths = rows.iter().map(|row| row[column].chars().count());
+        widths.fold(headings[column].len(), usize::max).min(WIDEST_CELL)
+    });
+    writeln!(
+        out,
+        "  {DIM}{:a$}  {:b$}  {:c$}  JUDGE    WHY{DIM:#}",
+        headings[0], headings[1], headings[2]
+    )?;
+    for (gate, [id, check, timing]) in gates().zip(&rows) {
+        let (judge, style) = if gate.judge() == Judge::Tracker {
+            ("tracker", TRACKER)
+        } else {
+            ("kubelet", KUBELET)
+        };
+        writeln!(
+            out,
+            "  {id:a$}  {check:b$}  {timing:c$}  {style}{judge}{style:#}  {DIM}{}{DIM:#}",
+            gate.reason
+        )?;
+    }
+    Ok(())
+}
+
+fn check(gate: &Gate) -> String {
+    match gate.probe.as_ref().and_then(|probe| probe.handler.as_ref()) {
+        Some(Handler::HttpGet(get)) => {
+            let scheme = if get.tls {
+                "https"
+            } else if get.http2 {
+                "h2c"
+            } else {
+                "http"
+            };
+            let slash = if get.path.starts_with('/') { "" } else { "/" };
+            format!("{scheme} {}{slash}{}", address(&get.host, get.port), get.path)
+        }
+        Some(Handler::TcpSocket(tcp)) => format!("tcp {}", address(&tcp.host, tcp.port)),
+        Some(Handler::Grpc(grpc)) => format!(
+            "grpc{} {} {}",
+            if grpc.tls { "+tls" } else { "" },
+            address("", grpc.port),
+            grpc.service
+        )
+        .trim_end()
+        .to_owned(),
+        Some(Handler::Exec(_)) => "exec".to_owned(),
+        None if gate.kind() == GateKind::Running => "is running".to_owned(),
+        None if gate.kind() == GateKind::PodCondition => "is true".to_owned(),
+        None => "unknown".to_owned(),
+    }
+}
+
+fn address(host: &str, port: i32) -> String {
+    if port == 0 { format!("{host}:?") } else { format!("{host}:{port}") }
+}
+
+fn timing(probe: &Probe) -> String {
+    let mut text = if probe.fast_passes {
+        "fast".to_owned()
+    } else {
+        format!("every {}s", probe.period_seconds)
+    };
+    if probe.initial_delay_seconds > 0 {
+        text += &format!(" after {}s", probe.initial_delay_seconds);
+    }
+    if probe.success_threshold > 1 {
+        text += &format!(", {} passes", probe.success_threshold);
+    }
+    text
+}
