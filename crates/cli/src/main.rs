@@ -1,7 +1,16 @@
 //! `readyline`: plans manifests, runs the services, and talks to them.
 
+mod apply;
+mod backend;
+mod demo;
 mod planning;
+mod print;
+mod remote;
+mod revisions;
 mod text;
+mod up;
+mod watch;
+mod why;
 
 use std::{
     io::{self, Write},
@@ -14,18 +23,36 @@ use readyline_serve::error_chain;
 /// The exit status of a command that could not run.
 const COULD_NOT_RUN: u8 = 2;
 
+const AFTER_HELP: &str = "\
+Examples:
+  readyline demo
+  readyline plan -f app.yaml
+  readyline up -f app.yaml --backend 127.0.0.1
+
+Exit status: 0 fine; 1 an error diagnostic, or `wait` timed out; 2 the command could not run.";
+
 /// Tells routers within milliseconds that a backend can take traffic, and never too soon.
-#[derive(Debug, Parser)]
-#[command(name = "readyline", version)]
+#[derive(Parser)]
+#[command(name = "readyline", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
-#[derive(Debug, Subcommand)]
+#[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
     Planning(planning::Command),
+    Up(Box<up::Up>),
+    Apply(apply::Apply),
+    Revisions(revisions::Revisions),
+    Backend(backend::Backend),
+    Watch(watch::Watch),
+    Wait(watch::Wait),
+    Why(why::Why),
+    /// Start Readyline and a slow sample backend, and show how soon it turns routable
+    #[command(after_help = "Example:\n  readyline demo")]
+    Demo,
     /// Print a script that completes commands and flags in your shell
     #[command(after_help = "Example:\n  source <(readyline completions bash)")]
     Completions {
@@ -39,7 +66,7 @@ fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(io::stderr(), "error: {}", text::clean(&error_chain(&*error)));
+            print::note(format_args!("error: {}", error_chain(&*error)));
             ExitCode::from(COULD_NOT_RUN)
         }
     }
@@ -48,6 +75,14 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Planning(command) => command.run(),
+        Command::Up(up) => block_on(up.run()),
+        Command::Apply(apply) => block_on(apply.run()),
+        Command::Revisions(revisions) => block_on(revisions.run()),
+        Command::Backend(backend) => block_on(backend.run()),
+        Command::Watch(watch) => block_on(watch.run()),
+        Command::Wait(wait) => block_on(wait.run()),
+        Command::Why(why) => block_on(why.run()),
+        Command::Demo => block_on(demo::run()),
         Command::Completions { shell } => {
             // Generated in memory, because the generator panics when a write fails.
             let mut script: Vec<u8> = Vec::new();
@@ -58,8 +93,30 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     }
 }
 
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    readyline_serve::block_on(command)?
+}
+
 /// The reader of our output has had enough, as `head` does. Only the error's own type is looked
 /// at: a broken pipe under a failed call is a lost server, which must be reported.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_examples(command: &clap::Command) {
+        let help = command.get_after_help().or(command.get_after_long_help());
+        let has_example = help.is_some_and(|help| help.to_string().contains("readyline "));
+        assert!(has_example, "{} has no example", command.get_name());
+        command.get_subcommands().for_each(assert_examples);
+    }
+
+    #[test]
+    fn every_command_is_well_formed_and_shows_an_example() {
+        Cli::command().debug_assert();
+        assert_examples(&Cli::command());
+    }
 }

@@ -16,6 +16,6 @@ pub use cidrs::{AddressError, DeclaredCidrs, is_dialable};
 pub use dial::{ServerAddress, ServerAddressError};
 pub use health::{Health, Pending};
 pub use listen::ListenOptions;
-pub use process::{Drain, init_process, run_main};
+pub use process::{Drain, block_on, init_process, run_main};
 pub use server::{ServeError, Server};
 pub use status::{error_chain, invalid_argument, invalid_arguments};

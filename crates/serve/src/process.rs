@@ -65,15 +65,18 @@ pub fn init_process() {
     }
 }
 
+/// Runs `main` on a new runtime, and abandons whatever is still running when it ends.
+pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(main);
+    runtime.shutdown_background();
+    Ok(outcome)
+}
+
 /// Runs a service's `main`. An error is printed with its causes, and gives exit status 2.
 pub fn run_main(main: impl Future<Output = Result<(), Box<dyn Error>>>) -> ExitCode {
     init_process();
-    let outcome = tokio::runtime::Runtime::new().map_err(Box::from).and_then(|runtime| {
-        let outcome = runtime.block_on(main);
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
+    match block_on(main).unwrap_or_else(|error| Err(error.into())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             _ = writeln!(io::stderr(), "error: {}", error_chain(&*error));

@@ -111,6 +111,10 @@ fn workload(text: &str, version: &str) -> Option<WorkloadPlan> {
 
 #[tonic::async_trait]
 impl ProbePlanner for FakePlanner {
+    async fn render(&self, _: Request<RenderRequest>) -> Result<Response<RenderResponse>, Status> {
+        Err(Status::unimplemented("revision-state never renders"))
+    }
+
     async fn compile(
         &self,
         request: Request<CompileRequest>,

@@ -1,0 +1,89 @@
+//! How the verbs that talk to a server print. Everything passes through `text::clean` or JSON.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::{Duration, SystemTime},
+};
+
+use readyline_proto::time::{Timestamp, from_timestamp};
+use serde::Serialize;
+
+use crate::text::clean;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// For people
+    #[default]
+    Text,
+    /// For programs
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub(crate) struct OutputFlag {
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub(crate) output: Format,
+}
+
+/// A line on standard output.
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", clean(&text.to_string()))
+}
+
+/// A line on standard error, which is not worth failing for.
+pub(crate) fn note(text: impl Display) {
+    _ = writeln!(io::stderr(), "{}", clean(&text.to_string()));
+}
+
+pub(crate) fn json(message: &impl Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(message)?)?)
+}
+
+/// Aligned columns under a header, with `indent` before each line.
+pub(crate) fn table<const N: usize>(
+    indent: &str,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<[String; N]> = [header.map(str::to_owned)]
+        .into_iter()
+        .chain(rows.into_iter().map(|row| row.map(|cell| clean(&cell).into_owned())))
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
+    });
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    for row in &rows {
+        let pad = |(cell, width): (&String, usize)| {
+            cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+        };
+        let cells: String = row.iter().zip(widths).map(pad).collect();
+        writeln!(out, "{indent}{}", cells.trim_end())?;
+    }
+    out.flush()
+}
+
+/// A length of time at a glance: "40 ms", "2.5 s", "3 h".
+pub(crate) fn span(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{} ms", duration.as_millis()),
+        1..10 => format!("{:.1} s", duration.as_secs_f64()),
+        seconds @ 10..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds @ 7200..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} d", seconds / 86_400),
+    }
+}
+
+/// How long ago `time` was, or "-" if it is not set.
+pub(crate) fn age(time: Option<&Timestamp>) -> String {
+    let since = |time: SystemTime| span(time.elapsed().unwrap_or_default());
+    time.and_then(from_timestamp).map_or_else(|| "-".to_owned(), since)
+}
+
+/// An enum value of the API as words: `GATE_STATE_AWAITING_REPORT` gives "awaiting report".
+pub(crate) fn words(value: &str, prefix: &str) -> String {
+    value.trim_start_matches(prefix).replace('_', " ").to_lowercase()
+}

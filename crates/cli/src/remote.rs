@@ -1,0 +1,99 @@
+//! Finding a server, and saying what went wrong with a call to it.
+
+use std::{error::Error, iter, time::Duration};
+
+use anyhow::anyhow;
+use readyline_proto::{
+    limits::RESPONSE_BYTES,
+    v1::{
+        backend_tracker_client::BackendTrackerClient, revision_state_client::RevisionStateClient,
+    },
+};
+use readyline_serve::ServerAddress;
+use tonic::{Code, Status, transport::Channel};
+
+/// Above the time that a server gives the planner for the largest request.
+const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Server")]
+pub(crate) struct ServerFlags {
+    /// Where Readyline listens
+    #[arg(
+        long,
+        global = true,
+        env = "READYLINE_SERVER",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:7470"
+    )]
+    server: ServerAddress,
+
+    /// Where revision-state listens, if the services run apart
+    #[arg(long, global = true, env = "READYLINE_STATE", value_name = "HOST:PORT")]
+    state: Option<ServerAddress>,
+
+    /// Where backend-tracker listens, if the services run apart
+    #[arg(long, global = true, env = "READYLINE_TRACKER", value_name = "HOST:PORT")]
+    tracker: Option<ServerAddress>,
+}
+
+/// One service at one address.
+#[derive(Clone, Debug)]
+pub(crate) struct Remote {
+    pub(crate) address: ServerAddress,
+    service: &'static str,
+    flag: &'static str,
+}
+
+impl ServerFlags {
+    pub(crate) fn state(&self) -> (RevisionStateClient<Channel>, Remote) {
+        let address = self.state.as_ref().unwrap_or(&self.server).clone();
+        let remote = Remote { address, service: "revision-state", flag: "--state" };
+        (state_client(remote.channel()), remote)
+    }
+
+    pub(crate) fn tracker(&self) -> (BackendTrackerClient<Channel>, Remote) {
+        let address = self.tracker.as_ref().unwrap_or(&self.server).clone();
+        let remote = Remote::tracker(address);
+        let client = BackendTrackerClient::new(remote.channel());
+        (client.max_decoding_message_size(RESPONSE_BYTES), remote)
+    }
+}
+
+pub(crate) fn state_client(channel: Channel) -> RevisionStateClient<Channel> {
+    RevisionStateClient::new(channel).max_decoding_message_size(RESPONSE_BYTES)
+}
+
+impl Remote {
+    pub(crate) fn tracker(address: ServerAddress) -> Self {
+        Self { address, service: "backend-tracker", flag: "--tracker" }
+    }
+
+    fn channel(&self) -> Channel {
+        self.address.endpoint().timeout(CALL_TIMEOUT).connect_lazy()
+    }
+
+    /// The answer of a call, or its failure in words.
+    pub(crate) fn answer<T>(
+        &self,
+        result: Result<tonic::Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        result.map(tonic::Response::into_inner).map_err(|status| self.failure(&status))
+    }
+
+    pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
+        let Self { address, service, flag } = self;
+        // A status that the server sent has no source; one made from a transport error has.
+        match iter::successors(status.source(), |&cause| cause.source()).last() {
+            Some(cause) => anyhow!(
+                "no answer from {service} at {address}: {cause}. Is `readyline up` running? \
+                 Name another server with --server or {flag}"
+            ),
+            None if status.code() == Code::Unimplemented => anyhow!(
+                "the server at {address} is not {service}, or is too old for this command. \
+                 If the services run apart, name it with {flag}"
+            ),
+            None => anyhow!("{}", status.message()),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! `readyline revisions`: lists and deletes stored revisions.
+
+use std::process::ExitCode;
+
+use readyline_proto::{
+    WorkloadName,
+    v1::{DeleteRevisionRequest, ListRevisionsRequest, ListRevisionsResponse, Revision},
+};
+
+use crate::{
+    print::{self, Format, OutputFlag},
+    remote::ServerFlags,
+};
+
+/// List stored revisions, or delete one
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  readyline revisions\n  readyline revisions default/hello -o json"
+)]
+pub(crate) struct Revisions {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    /// Only this workload's
+    #[arg(value_name = "NS/NAME")]
+    workload: Option<WorkloadName>,
+
+    #[command(flatten)]
+    output: OutputFlag,
+
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Delete a revision that no declared backend uses
+    #[command(after_help = "Example:\n  readyline revisions delete default/hello hello-3f9a1c07be")]
+    Delete {
+        /// The workload
+        #[arg(value_name = "NS/NAME")]
+        workload: WorkloadName,
+        /// The revision, as `readyline revisions` shows it
+        revision: String,
+        /// Also remove the declared backends that use it
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl Revisions {
+    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        let (mut state, remote) = self.server.state();
+        if let Some(Action::Delete { workload, revision, force }) = self.action {
+            let request = DeleteRevisionRequest { name: workload.revision_name(&revision), force };
+            remote.answer(state.delete_revision(request).await)?;
+            print::line(format_args!("{workload}: revision {revision} deleted"))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let parent = self.workload.as_ref().map(WorkloadName::resource_name).unwrap_or_default();
+        let mut request =
+            ListRevisionsRequest { parent, page_size: i32::MAX, ..Default::default() };
+        let mut all = ListRevisionsResponse::default();
+        loop {
+            let page = remote.answer(state.list_revisions(request.clone()).await)?;
+            all.revisions.extend(page.revisions);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                break;
+            }
+        }
+        match self.output.output {
+            Format::Json => print::json(&all)?,
+            Format::Text if all.revisions.is_empty() => {
+                print::note("no revisions; store one with `readyline apply -f FILE`");
+            }
+            Format::Text => {
+                let header = ["WORKLOAD", "REVISION", "KIND", "PORT", "EARLY ROUTING", "APPLIED"];
+                print::table("", header, all.revisions.into_iter().map(row))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn row(revision: Revision) -> [String; 6] {
+    let plan = revision.plan.unwrap_or_default();
+    [
+        revision.workload,
+        revision.revision_id,
+        revision.kind,
+        if plan.serving_port == 0 { "-".to_owned() } else { plan.serving_port.to_string() },
+        print::words(plan.early_routing().as_str_name(), "EARLY_ROUTING_"),
+        format!("{} ago", print::age(revision.register_time.as_ref())),
+    ]
+}
