@@ -1,1 +1,31 @@
-//! Cross-service tests, the test backend and the benchmarks.
+//! What the cross-service tests and the benchmarks share: the product's processes, a scriptable
+//! backend, and a router that waits for what it expects.
+//!
+//! Every backend has a loopback address of its own, so all can use the ports in the examples.
+//! These helpers panic on anything unexpected, as a test would.
+
+mod app;
+mod process;
+mod readyline;
+mod router;
+
+use std::time::Duration;
+
+pub use app::{Answer, App, Seen};
+pub use process::{Finished, Process, binary, example, free_address, repository, run};
+pub use readyline::{Readyline, pod};
+pub use router::Router;
+
+/// How long to wait for something that should happen, before calling it a hang. No test passes
+/// or fails on speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `condition` holds.
+pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let poll = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    assert!(tokio::time::timeout(PATIENCE, poll).await.is_ok(), "gave up waiting until {what}");
+}

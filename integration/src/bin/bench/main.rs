@@ -1,0 +1,42 @@
+//! Measures the release binaries from outside, each figure beside a baseline from the same run.
+
+mod bare;
+mod idle;
+mod report;
+mod starts;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Run with: cargo run --release --bin bench
+#[derive(Parser)]
+struct Flags {
+    #[command(subcommand)]
+    part: Option<Part>,
+    /// Backends to start for each kind of probe
+    #[arg(long, default_value_t = 500)]
+    starts: usize,
+}
+
+#[derive(Subcommand)]
+enum Part {
+    /// The baseline's server, which the benchmark starts for itself
+    #[command(hide = true)]
+    BareServer { listen: std::net::SocketAddr },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(!cfg!(debug_assertions), "a debug build measures nothing; add --release");
+    let flags = Flags::parse();
+    let mut report = report::Report::default();
+    match flags.part {
+        Some(Part::BareServer { listen }) => bare::serve(listen).await?,
+        None => {
+            idle::measure(&mut report).await?;
+            starts::measure(flags.starts, &mut report).await?;
+        }
+    }
+    Ok(report.finish())
+}

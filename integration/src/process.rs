@@ -1,0 +1,207 @@
+//! Runs the product's binaries, and other programs, as processes that end with their owner.
+
+use std::{
+    env,
+    ffi::OsStr,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+    sync::{
+        Arc, LazyLock, Mutex, Once,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, BufReader},
+    process::{Child, Command},
+    time::timeout,
+};
+
+use crate::{PATIENCE, eventually};
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is inside the workspace")
+}
+
+/// The path of one of the example manifests.
+pub fn example(name: &str) -> String {
+    repository().join("examples").join(name).display().to_string()
+}
+
+/// One of the workspace's binaries, in this process's profile. Cargo does not build another
+/// package's binaries for a test, so it is asked to here, once; stale ones would test old code.
+pub fn binary(name: &str) -> PathBuf {
+    static BUILD: Once = Once::new();
+    BUILD.call_once(|| {
+        // With `--tests`, features are those of `cargo test`, so nothing is compiled twice.
+        let mode = if cfg!(debug_assertions) { "--tests" } else { "--release" };
+        let mut cargo = std::process::Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--workspace", "--bins", mode]).current_dir(repository());
+        // Build scripts would see these as changed settings, and run again.
+        let is_ours =
+            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+            cargo.env_remove(name);
+        }
+        assert!(cargo.status().expect("cargo runs").success(), "the binaries did not build");
+    });
+    let own = env::current_exe().expect("this program has a path");
+    let folder = own.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
+    folder.expect("this program is in a folder").join(name)
+}
+
+/// A loopback address that no other caller, in this process or another, is likely to have.
+pub(crate) fn fresh_ip() -> Ipv4Addr {
+    static NEXT: LazyLock<AtomicU32> =
+        LazyLock::new(|| AtomicU32::new(fastrand::u32(0x7f01_0000..0x7ff0_0000)));
+    NEXT.fetch_add(1, Ordering::Relaxed).into()
+}
+
+/// A free port on an address of its own, so that it stays free while a server restarts.
+pub fn free_address() -> SocketAddr {
+    let listener = TcpListener::bind((fresh_ip(), 0)).expect("all of 127.0.0.0/8 is local");
+    listener.local_addr().expect("a bound socket has an address")
+}
+
+/// What a program that has ended left behind.
+#[derive(Debug)]
+pub struct Finished {
+    /// Its exit status, or -1 if a signal ended it.
+    pub status: i32,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+impl Finished {
+    /// Asserts success, and returns the standard output.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, 0, "{self:#?}");
+        self.stdout
+    }
+
+    /// Asserts success, and returns the standard output as JSON.
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok()).expect("the output is JSON")
+    }
+
+    /// Asserts this exit status, that each of `causes` was printed, and that nothing panicked.
+    #[track_caller]
+    pub fn fails(&self, status: i32, causes: &[&str]) {
+        let output = format!("{}{}", self.stdout, self.stderr);
+        assert_eq!(self.status, status, "{output}");
+        assert!(causes.iter().all(|cause| output.contains(cause)), "not {causes:?}: {output}");
+        assert!(!output.contains("panicked"), "{output}");
+    }
+}
+
+/// Runs a program to its end.
+pub async fn run(command: &mut Command) -> Finished {
+    let output = timeout(PATIENCE, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    let output = output.unwrap_or_else(|_| panic!("{command:?} hung"));
+    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    Finished {
+        status: output.status.code().unwrap_or(-1),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+/// A running program, killed on drop. Its standard error is shown if a test fails.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    stdout: Lines,
+    stderr: Lines,
+}
+
+type Lines = Arc<Mutex<Vec<String>>>;
+
+impl Process {
+    /// Starts one of the workspace's binaries.
+    pub fn start(name: &str, arguments: &[impl AsRef<OsStr>]) -> Self {
+        Self::spawn(Command::new(binary(name)).args(arguments))
+    }
+
+    /// Starts any program.
+    pub fn spawn(command: &mut Command) -> Self {
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        let mut child = command.spawn().unwrap_or_else(|e| panic!("cannot run {command:?}: {e}"));
+        let (stdout, stderr) = (collect(child.stdout.take()), collect(child.stderr.take()));
+        Self { child, stdout, stderr }
+    }
+
+    /// The process ID.
+    pub fn id(&self) -> u32 {
+        self.child.id().expect("it has not been waited for")
+    }
+
+    /// The lines printed so far on standard output.
+    pub fn stdout(&self) -> Vec<String> {
+        self.stdout.lock().unwrap().clone()
+    }
+
+    /// All that it has printed so far on standard error.
+    pub fn stderr(&self) -> String {
+        self.stderr.lock().unwrap().join("\n")
+    }
+
+    /// Waits for a line on either output that holds `text`, and returns what follows `text` in it.
+    pub async fn printed(&self, text: &str) -> String {
+        let find = || {
+            let after = |line: &String| Some(line.split_once(text)?.1.to_owned());
+            [&self.stdout, &self.stderr]
+                .iter()
+                .find_map(|l| l.lock().unwrap().iter().find_map(after))
+        };
+        eventually(&format!("{text:?} is printed"), async || find().is_some()).await;
+        find().expect("it was just found")
+    }
+
+    /// Sends a signal.
+    pub fn signal(&self, signal: Signal) {
+        let pid = Pid::from_raw(self.id().cast_signed()).expect("a child's ID is positive");
+        kill_process(pid, signal).expect("the child is ours to signal");
+    }
+
+    /// Sends a signal, and waits for the end.
+    pub async fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.ended().await
+    }
+
+    /// Waits for the end.
+    pub async fn ended(&mut self) -> ExitStatus {
+        timeout(PATIENCE, self.child.wait()).await.expect("it ends").expect("it can be waited for")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.stderr.lock().unwrap();
+            eprintln!("--- standard error ---\n{}", log[log.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
+
+fn collect(pipe: Option<impl AsyncRead + Send + Unpin + 'static>) -> Lines {
+    let lines = Lines::default();
+    let (sink, mut reader) = (lines.clone(), BufReader::new(pipe.expect("it is piped")).lines());
+    tokio::spawn(async move {
+        while let Ok(Some(line)) = reader.next_line().await {
+            sink.lock().unwrap().push(line);
+        }
+    });
+    lines
+}

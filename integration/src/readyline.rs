@@ -1,0 +1,100 @@
+//! A running `readyline up`, and the ways to talk to it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use readyline_proto::{
+    WorkloadName,
+    v1::{
+        DeclareBackendRequest, ExplainWorkloadRequest, GateStatus, ManifestFile,
+        RegisterRevisionRequest, backend_tracker_client::BackendTrackerClient,
+        manifest_file::Source, revision_state_client::RevisionStateClient,
+    },
+};
+use tokio::process::Command;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Finished, Process, Router, binary, free_address, run};
+
+/// A Pod manifest with one container, `app`, that serves on 8080 and has these further fields.
+pub fn pod(name: &str, fields: &str) -> String {
+    format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{containers: [\
+         {{name: app, image: app, ports: [{{containerPort: 8080}}], {fields}}}]}}}}"
+    )
+}
+
+pub(crate) fn endpoint(address: SocketAddr) -> Endpoint {
+    Endpoint::from_shared(format!("http://{address}")).expect("an address makes a URL")
+}
+
+/// `readyline up` as a process of its own.
+#[derive(Debug)]
+pub struct Readyline {
+    /// The process.
+    pub process: Process,
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// A connection to it.
+    pub channel: Channel,
+}
+
+impl Readyline {
+    /// Starts it with these arguments, on a free address.
+    pub async fn up(arguments: &[&str]) -> Self {
+        Self::up_at(free_address(), arguments).await
+    }
+
+    /// Starts it with these arguments at `address`.
+    pub async fn up_at(address: SocketAddr, arguments: &[&str]) -> Self {
+        let listen = address.to_string();
+        let process =
+            Process::start("readyline", &[&["up", "--listen", &listen], arguments].concat());
+        process.printed("listening on ").await;
+        Self { process, address, channel: endpoint(address).connect_lazy() }
+    }
+
+    /// Runs a `readyline` command, given as words between spaces, against it.
+    pub async fn cli(&self, line: &str) -> Finished {
+        let mut command = Command::new(binary("readyline"));
+        run(command.args(line.split(' ')).args(["--server", &self.address.to_string()])).await
+    }
+
+    /// A client of its store.
+    pub fn state(&self) -> RevisionStateClient<Channel> {
+        RevisionStateClient::new(self.channel.clone())
+    }
+
+    /// Stores the workloads in `manifest`.
+    pub async fn apply(&self, manifest: &str) {
+        let file =
+            ManifestFile { source: Some(Source::Text(manifest.into())), ..Default::default() };
+        let request = RegisterRevisionRequest { files: vec![file], options: None };
+        self.state().register_revision(request).await.expect("the manifest is accepted");
+    }
+
+    /// Declares a backend. An empty `instance` names none.
+    pub async fn declare(&self, workload: &str, address: IpAddr, instance: &str) {
+        let request = DeclareBackendRequest {
+            parent: workload.parse::<WorkloadName>().expect("a workload's name").resource_name(),
+            address: address.to_string(),
+            instance: instance.into(),
+            ..Default::default()
+        };
+        self.state().declare_backend(request).await.expect("the backend is accepted");
+    }
+
+    /// A router that follows `workload`.
+    pub fn router(&self, workload: &str) -> Router {
+        Router::follow(self.address, workload)
+    }
+
+    /// The state of a gate of the workload's first backend. Empty while it has none.
+    pub async fn gate(&self, workload: &str, gate: &str) -> GateStatus {
+        let request = ExplainWorkloadRequest { workload: workload.into(), ..Default::default() };
+        let answer =
+            BackendTrackerClient::new(self.channel.clone()).explain_workload(request).await;
+        let backends = answer.expect("the tracker answers").into_inner().backends;
+        let mut gates = backends.into_iter().take(1).flat_map(|backend| backend.gates);
+        gates.find(|status| status.gate == gate).unwrap_or_default()
+    }
+}

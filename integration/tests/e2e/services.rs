@@ -1,0 +1,192 @@
+//! The three services as separate processes, and what each does while the others are down.
+
+use std::net::SocketAddr;
+
+use readyline_integration::{
+    Answer, App, Finished, Process, Router, eventually, example, free_address,
+};
+use readyline_proto::v1::Reason;
+use rustix::process::Signal;
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::{linger, readyline};
+
+const HELLO: &str = "default/hello";
+
+struct Apart {
+    planner: SocketAddr,
+    state: SocketAddr,
+    tracker: SocketAddr,
+    admin: SocketAddr,
+    data: TempDir,
+}
+
+impl Apart {
+    fn new() -> Self {
+        let [planner, state, tracker, admin] = std::array::from_fn(|_| free_address());
+        Self { planner, state, tracker, admin, data: tempfile::tempdir().unwrap() }
+    }
+
+    async fn start(name: &str, line: String) -> Process {
+        let process = Process::start(name, &line.split_whitespace().collect::<Vec<_>>());
+        process.printed("listening on ").await;
+        process
+    }
+
+    async fn planner(&self) -> Process {
+        Self::start("probe-planner", format!("--listen {}", self.planner)).await
+    }
+
+    async fn state(&self) -> Process {
+        let (Self { planner, state, .. }, data) = (self, self.data.path().display());
+        let line = format!(
+            "--listen {state} --planner {planner} --data {data} --declared-cidrs 127.0.0.0/8"
+        );
+        Self::start("revision-state", line).await
+    }
+
+    async fn tracker_with(&self, flags: &str) -> Process {
+        let Self { state, tracker, admin, .. } = self;
+        let line = format!("--listen {tracker} --state {state} --admin-listen {admin} {flags}");
+        Self::start("backend-tracker", line).await
+    }
+
+    async fn tracker(&self) -> Process {
+        self.tracker_with("--declared-cidrs 127.0.0.0/8").await
+    }
+
+    async fn cli(&self, line: &str) -> Finished {
+        readyline(&format!("{line} --state {} --tracker {}", self.state, self.tracker)).await
+    }
+
+    async fn admin_get(&self, path: &str) -> String {
+        let mut socket = tokio::net::TcpStream::connect(self.admin).await.unwrap();
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+}
+
+#[tokio::test]
+async fn a_manifest_becomes_streamed_readiness_of_a_real_process() {
+    let apart = Apart::new();
+    let mut services = [apart.tracker().await, apart.state().await, apart.planner().await];
+    apart.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    let (ip, router) = (free_address().ip(), Router::follow(apart.tracker, HELLO));
+    apart.cli(&format!("backend add {HELLO} {ip}")).await.ok();
+    router.told(ip, Reason::Probing, "connection refused").await;
+
+    let _backend = Process::start("test-backend", &[&format!("{ip}:8080"), "--delay-ms", "300"]);
+    assert_eq!(apart.cli(&format!("wait {HELLO}")).await.ok(), format!("{ip}:8080\n"));
+    assert!(router.ready(ip).await.revision_id.starts_with("hello-"));
+    for service in &mut services {
+        assert!(service.stop(Signal::TERM).await.success());
+    }
+}
+
+#[tokio::test]
+async fn the_tracker_carries_on_without_the_others_and_catches_up() {
+    let apart = Apart::new();
+    let (mut planner, mut state) = (apart.planner().await, apart.state().await);
+    let _tracker = apart.tracker().await;
+    let [slow, leaving, late] = std::array::from_fn(|_| App::default());
+    let router = Router::follow(apart.tracker, HELLO);
+    let apply = format!("apply -f {}", example("hello.yaml"));
+    apart.cli(&apply).await.ok();
+    planner.stop(Signal::KILL).await;
+    apart.cli(&apply).await.fails(2, &["planner"]);
+    for app in [&slow, leaving.listen(8080)] {
+        apart.cli(&format!("backend add {HELLO} {}", app.ip)).await.ok();
+    }
+    router.ready(leaving.ip).await;
+
+    state.stop(Signal::KILL).await;
+    router.staleness(true).await;
+    router.ready(slow.listen(8080).ip).await;
+    assert!(apart.cli(&format!("why {HELLO}")).await.ok().contains("lost a source"));
+
+    // These changes are made where the tracker cannot see them.
+    let hidden = Apart { state: free_address(), ..apart };
+    let mut state = hidden.state().await;
+    hidden.cli(&format!("backend add {HELLO} {}", late.listen(8080).ip)).await.ok();
+    hidden.cli(&format!("backend remove {HELLO} {}", leaving.ip)).await.ok();
+    state.stop(Signal::KILL).await;
+    let apart = Apart { state: apart.state, ..hidden };
+    let _state = apart.state().await;
+    router.ready(late.ip).await;
+    router.told(leaving.ip, Reason::Removed, "").await;
+    router.staleness(false).await;
+    assert_eq!(router.turns(slow.ip), [true]);
+}
+
+#[tokio::test]
+async fn the_tracker_lists_again_when_the_store_is_another() {
+    let mut apart = Apart::new();
+    let (_planner, mut state, _tracker) =
+        (apart.planner().await, apart.state().await, apart.tracker().await);
+    let (app, router) = (App::default(), Router::follow(apart.tracker, HELLO));
+    apart.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    apart.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+    router.ready(app.ip).await;
+
+    state.stop(Signal::KILL).await;
+    apart.data = tempfile::tempdir().unwrap();
+    let _state = apart.state().await;
+    router.told(app.ip, Reason::Removed, "").await;
+}
+
+#[tokio::test]
+async fn restarting_a_tracker_withdraws_no_healthy_backend() {
+    let apart = Apart::new();
+    let (_planner, mut state, mut tracker) =
+        (apart.planner().await, apart.state().await, apart.tracker().await);
+    let (healthy, broken, router) =
+        (App::default(), App::default(), Router::follow(apart.tracker, HELLO));
+    let manifest = apart.data.path().join("hello.yaml");
+    let probe = "readinessProbe: {httpGet: {port: 8080}, initialDelaySeconds: 1, periodSeconds: 1, successThreshold: 2}";
+    std::fs::write(&manifest, readyline_integration::pod("hello", probe)).unwrap();
+    apart.cli(&format!("apply -f {}", manifest.display())).await.ok();
+    for app in [&healthy, &broken] {
+        apart.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+    }
+    router.ready(healthy.ip).await;
+    router.ready(broken.ip).await;
+
+    // With the store down too, the new tracker knows nothing, and must say nothing.
+    tracker.stop(Signal::KILL).await;
+    state.stop(Signal::KILL).await;
+    broken.answer("/", Answer::Status(500));
+    let _tracker = apart.tracker().await;
+    apart.cli(&format!("why {HELLO}")).await.fails(2, &["first sync"]);
+    assert!(apart.admin_get("/readyz").await.contains("not ready: first sync from revision-state"));
+    assert!(apart.admin_get("/livez").await.starts_with("HTTP/1.0 200"));
+    linger(600).await;
+
+    let _state = apart.state().await;
+    router.told(broken.ip, Reason::Probing, "HTTP 500").await;
+    assert_eq!(router.turns(healthy.ip), [true]);
+    eventually("it is ready", async || {
+        apart.admin_get("/readyz").await.starts_with("HTTP/1.0 200")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_tracker_dials_nothing_by_default_and_its_admin_port_serves_only_health() {
+    let apart = Apart::new();
+    let _services = (apart.planner().await, apart.state().await, apart.tracker_with("").await);
+    let app = App::default();
+    apart.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    apart.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+    Router::follow(apart.tracker, HELLO)
+        .told(app.ip, Reason::AddressNotAllowed, "--declared-cidrs")
+        .await;
+    assert_eq!(app.connections(), 0);
+
+    readyline(&format!("why {HELLO} --server {}", apart.admin))
+        .await
+        .fails(2, &["is not backend-tracker"]);
+    assert!(apart.admin_get("/").await.starts_with("HTTP/1.0 404"));
+}
