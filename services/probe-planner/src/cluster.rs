@@ -141,6 +141,12 @@ impl Cluster {
             .map(|name| Code::to_silence(name))
             .collect::<Result<_, _>>()
             .map_err(|problem| Error::Invalid { field: "options.ignored_codes", problem })?;
+        let enabled: Vec<Code> = (options.enabled_codes.iter())
+            .map(|name| Code::find(name))
+            .collect::<Result<_, _>>()
+            .map_err(|problem| Error::Invalid { field: "options.enabled_codes", problem })?;
+        ignored
+            .extend(Code::ALL.iter().filter(|code| code.is_optional() && !enabled.contains(code)));
         ignored.sort_unstable();
         ignored.dedup();
         Ok(Self { api_server, kubelet, ignored, features })

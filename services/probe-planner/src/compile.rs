@@ -10,21 +10,22 @@ use crate::{
     admission::{Admitted, admit},
     annotations::Annotations,
     cluster::Cluster,
-    diagnose::{self, Subject},
+    diagnose::{self, Services, Subject},
     document::{self, ReadError, Source, Value},
     findings::Findings,
     gates::{self, PLANNER_VERSION},
     limits::{self, Budget},
     manifest::{Input, Object, POD, Workload},
-    model,
+    model, timeline,
 };
 
 /// Plans every workload in the request's files. What is wrong with a manifest is in the response.
 pub fn compile(request: &CompileRequest) -> Result<CompileResponse, Error> {
     let (sources, mut call) = Call::start(&request.files, request.options.as_ref())?;
     let input = Input::read(&sources, &call.cluster, &mut call.budget)?;
+    let services = Services::index(&input.services);
     let workloads = (input.workloads.iter())
-        .map(|object| call.plan(object, request.include_models))
+        .map(|object| call.plan(object, &services, request.include_models))
         .collect::<Result<_, _>>()?;
     Ok(CompileResponse {
         workloads,
@@ -126,7 +127,12 @@ impl Call {
         Ok((workload, admitted))
     }
 
-    fn plan(&mut self, object: &Object<'_>, include_model: bool) -> Result<WorkloadPlan, Error> {
+    fn plan<'a>(
+        &mut self,
+        object: &'a Object<'a>,
+        services: &Services<'a>,
+        include_model: bool,
+    ) -> Result<WorkloadPlan, Error> {
         let mut findings = Findings::default();
         let (workload, admitted) = self.admit(object, &mut findings)?;
         let mut planned = WorkloadPlan {
@@ -150,12 +156,20 @@ impl Call {
             None => model::of_pod(&admitted.spec, &annotations),
         };
         let mut plan = gates::plan(&model);
-        let subject = Subject { workload: &workload, admitted: &admitted, plan: &plan };
+        let subject = Subject {
+            workload: &workload,
+            admitted: &admitted,
+            model: &model,
+            plan: &plan,
+            cluster: &self.cluster,
+            services: services.selecting(&workload),
+        };
         diagnose::run(&subject, &mut findings);
         planned.diagnostics = self.diagnostics(object, findings, &annotations.ignored)?;
         planned.knative = (model.knative.as_ref()).map(|_| KnativeOutcome {
             probe_optimization: Some(gates::allows_probe_optimization(&model)),
         });
+        planned.timeline = Some(timeline::of(&model, &plan));
         if include_model {
             planned.model = Some(model);
         } else {

@@ -98,7 +98,7 @@ fn applications(model: &ProbeModel) -> impl Iterator<Item = &Container> {
         .filter(|container| !container.native_sidecar && !is_mesh_proxy(&container.name))
 }
 
-fn serving_container(model: &ProbeModel, port: i32) -> Option<&Container> {
+pub(crate) fn serving_container(model: &ProbeModel, port: i32) -> Option<&Container> {
     let declares =
         |container: &&Container| container.ports.iter().any(|declared| declared.number == port);
     let named = |knative: &KnativeModel| {
@@ -110,7 +110,7 @@ fn serving_container(model: &ProbeModel, port: i32) -> Option<&Container> {
 }
 
 /// The port and the host of a network probe.
-fn target(probe: &Probe) -> Option<(i32, &str)> {
+pub(crate) fn target(probe: &Probe) -> Option<(i32, &str)> {
     match probe.handler.as_ref()? {
         Handler::HttpGet(get) => Some((get.port, &get.host)),
         Handler::TcpSocket(tcp) => Some((tcp.port, &tcp.host)),

@@ -25,6 +25,7 @@ mod manifest;
 mod model;
 mod render;
 mod service;
+mod timeline;
 
 pub use compile::{compile, render};
 pub use document::file_text;

@@ -20,6 +20,10 @@ pub(crate) struct PlanFlags {
     #[arg(long = "ignore", value_name = "CODE", value_delimiter = ',')]
     ignored_codes: Vec<String>,
 
+    /// Also report this code, which is off by default
+    #[arg(long = "enable", value_name = "CODE", value_delimiter = ',')]
+    enabled_codes: Vec<String>,
+
     /// Fail on a warning too
     #[arg(long)]
     pub(super) strict: bool,
@@ -37,6 +41,7 @@ impl PlanFlags {
             kubelet_version: self.kubelet_version.clone().unwrap_or_default(),
             features: self.features.iter().cloned().collect(),
             ignored_codes: self.ignored_codes.clone(),
+            enabled_codes: self.enabled_codes.clone(),
         }
     }
 }

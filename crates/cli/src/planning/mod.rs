@@ -1,10 +1,13 @@
 //! The verbs that need no server, and the planning that `apply` and `up` do before they call one.
 
+mod ci;
+mod explain;
 mod files;
 mod flags;
 mod output;
 mod snippet;
 mod table;
+mod timeline;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -41,6 +44,16 @@ pub(crate) enum Command {
         #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
         output: RenderFormat,
     },
+    /// Explain a diagnostic code, or list them all
+    #[command(after_help = "Example:\n  readyline explain unknown-port-name")]
+    Explain {
+        /// The code, as in error[CODE]
+        #[arg(value_parser = Code::find)]
+        code: Option<Code>,
+        /// Print every explanation, as the manual's page
+        #[arg(long, conflicts_with = "code")]
+        markdown: bool,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -58,6 +71,12 @@ pub(crate) enum PlanFormat {
     Text,
     /// The planner's response, as proto3 JSON
     Json,
+    /// The diagnostics alone, as rustc shows them
+    Diagnostics,
+    /// The diagnostics as SARIF 2.1.0, for code scanning
+    Sarif,
+    /// The diagnostics as GitHub Actions annotations
+    Github,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -73,6 +92,14 @@ impl Command {
         match self {
             Self::Plan { input, output } => plan(&input, output),
             Self::Render { input, output } => render(&input, output),
+            Self::Explain { code, markdown } => {
+                output::to_stdout(|out| match code {
+                    Some(code) => explain::write_one(out, code),
+                    None if markdown => explain::write_manual(out),
+                    None => explain::write_list(out),
+                })?;
+                Ok(ExitCode::SUCCESS)
+            }
         }
     }
 }
@@ -80,11 +107,24 @@ impl Command {
 fn plan(input: &Input, format: PlanFormat) -> anyhow::Result<ExitCode> {
     let (files, response) = compile(read_files(&input.paths)?, &input.flags)?;
     let verdict = Verdict::of(diagnostics(&response), input.flags.strict);
+    // What could not be read goes to standard error in every format, since it is why the command fails.
+    let mut snippets = Snippets::new(&files);
+    snippets.print_to_stderr(&response.diagnostics);
     output::to_stdout(|out| match format {
-        PlanFormat::Text => table::write_report(out, &response, &mut Snippets::new(&files)),
+        PlanFormat::Text => table::write_report(out, &response, &mut snippets),
         PlanFormat::Json => output::write_json(out, &response),
+        PlanFormat::Diagnostics => {
+            let mut found = response.workloads.iter().flat_map(|workload| &workload.diagnostics);
+            found.try_for_each(|diagnostic| snippets.write(out, diagnostic))?;
+            table::write_summary(out, &response)
+        }
+        PlanFormat::Sarif => output::write_json(out, &ci::sarif(&response)),
+        PlanFormat::Github => {
+            diagnostics(&response)
+                .try_for_each(|diagnostic| ci::write_annotation(out, diagnostic))?;
+            table::write_summary(out, &response)
+        }
     })?;
-    Snippets::new(&files).print_to_stderr(&response.diagnostics);
     Ok(verdict.into())
 }
 

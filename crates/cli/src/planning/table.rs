@@ -8,7 +8,7 @@ use readyline_proto::v1::{
     probe::Handler,
 };
 
-use super::{diagnostics, output::inert, snippet::Snippets};
+use super::{diagnostics, output::inert, snippet::Snippets, timeline};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
@@ -27,6 +27,9 @@ pub(super) fn write_report(
     for workload in &response.workloads {
         write_plan(out, workload)?;
         writeln!(out)?;
+        if let Some(timeline) = &workload.timeline {
+            timeline::draw(out, timeline)?;
+        }
         workload.diagnostics.iter().try_for_each(|diagnostic| snippets.write(out, diagnostic))?;
     }
     write_summary(out, response)

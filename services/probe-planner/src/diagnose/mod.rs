@@ -1,31 +1,151 @@
 //! Finds probes that a cluster admits and that cannot work, or are likely to hurt.
-//! A false alarm costs more than a miss, so each check names what keeps it quiet.
+//! A false alarm costs more than a miss, so a check that guesses also says what keeps it quiet.
 
+mod arguments;
+mod commands;
+mod coverage;
+mod hosts;
 mod knative;
+mod ports;
+mod protocols;
+mod services;
+mod shutdown;
+mod timing;
+mod variables;
 
-use readyline_proto::v1::Plan;
+use std::fmt::{self, Display};
 
-use crate::{Code, admission::Admitted, findings::Findings, manifest::Workload};
+use readyline_proto::v1::{Plan, ProbeModel};
+use services::Selected;
+pub(crate) use services::Services;
+
+use crate::{
+    admission::Admitted,
+    cluster::Cluster,
+    findings::Findings,
+    knative::KnativePod,
+    manifest::{
+        Workload,
+        spec::{Container, Handlers, PodSpec, ProbeKind, Target},
+    },
+};
 
 /// A deployable workload, and all that is known about it.
 pub(crate) struct Subject<'s> {
     pub(crate) workload: &'s Workload<'s>,
     pub(crate) admitted: &'s Admitted<'s>,
+    pub(crate) model: &'s ProbeModel,
     pub(crate) plan: &'s Plan,
+    pub(crate) cluster: &'s Cluster,
+    pub(crate) services: Selected<'s>,
+}
+
+impl<'s> Subject<'s> {
+    fn spec(&self) -> &'s PodSpec<'s> {
+        &self.admitted.spec
+    }
+
+    fn knative(&self) -> Option<&'s KnativePod<'s>> {
+        self.admitted.knative.as_ref()
+    }
+
+    fn runs_to_completion(&self) -> bool {
+        matches!(self.workload.kind.name, "Job" | "CronJob")
+            || matches!(self.spec().restart_policy, "Never" | "OnFailure")
+    }
+}
+
+/// A probe or a hook, as it will really be run.
+struct Site<'s> {
+    /// The container as the manifest has it.
+    container: &'s Container<'s>,
+    /// `None` for a hook.
+    kind: Option<ProbeKind>,
+    /// Its path within the container.
+    field: &'static str,
+    handlers: &'s Handlers<'s>,
+    /// Knative's queue-proxy runs it, from inside the pod, and the kubelet does not.
+    by_queue_proxy: bool,
+    target: Option<Target<'s>>,
+    /// The number of the target's port, if it has one.
+    port: Option<i32>,
+}
+
+impl<'s> Site<'s> {
+    /// The path of `rest`, which is empty or starts with a dot, within this probe or hook.
+    fn path(&self, rest: impl Display) -> impl Display {
+        fmt::from_fn(move |f| write!(f, "{}.{}{rest}", self.container.path, self.field))
+    }
+
+    /// The path of `rest` within the network handler.
+    fn target_path(&self, rest: impl Display) -> impl Display {
+        let handler = self.target.map_or("", |target| target.field);
+        self.path(fmt::from_fn(move |f| write!(f, ".{handler}{rest}")))
+    }
+
+    /// What comes of it when every attempt fails.
+    fn if_failing(&self) -> &'static str {
+        match self.kind {
+            Some(ProbeKind::Readiness) => "the pod never becomes ready",
+            Some(ProbeKind::Startup | ProbeKind::Liveness) => "the container restarts in a loop",
+            None => "the hook fails",
+        }
+    }
 }
 
 pub(crate) fn run(subject: &Subject<'_>, findings: &mut Findings) {
-    if let Some(pod) = &subject.admitted.knative {
-        knative::liveness_port(subject, pod, findings);
+    let declared = ports::Declared::of(subject.spec());
+    for site in sites(subject) {
+        ports::check(subject, &declared, &site, findings);
+        hosts::check(subject, &site, findings);
+        protocols::check(subject, &site, findings);
+        variables::check(&site, findings);
+        if let Some(pod) = subject.knative() {
+            knative::check_probe(pod, &site, findings);
+        }
     }
-    if subject.plan.traffic_ports.is_empty()
-        && !matches!(subject.workload.kind.name, "Job" | "CronJob")
+    timing::check(subject, findings);
+    coverage::check(subject, findings);
+    shutdown::check(subject, findings);
+    if let Some(pod) = subject.knative() {
+        knative::check_revision(subject, pod, findings);
+    }
+}
+
+fn sites<'s>(subject: &Subject<'s>) -> Vec<Site<'s>> {
+    let pod = subject.knative();
+    let mut sites = Vec::new();
+    // queue-proxy has the serving container's probe first, then the sidecars' in their order.
+    let mut sidecar_probes = pod.into_iter().flat_map(|pod| pod.queue_probes.iter().skip(1));
+    let deployed = subject.admitted.kubelet_spec().running_containers();
+    for (index, (container, deployed)) in
+        subject.spec().running_containers().zip(deployed).enumerate()
     {
-        findings.add(
-            Code::NoTrafficPort,
-            format_args!("{}.containers[0].ports", subject.admitted.spec.path),
-            "no TCP port is declared, so Readyline lists these backends without a port",
-            "declare the port that takes traffic, or name it in the pod annotation readyline.dev/port",
-        );
+        let mut add = |kind, field, handlers: &'s Handlers<'s>, by_queue_proxy| {
+            let target = handlers.target();
+            let port = target.and_then(|target| deployed.resolve(target.port));
+            sites.push(Site { container, kind, field, handlers, by_queue_proxy, target, port });
+        };
+        for (kind, probe) in deployed.probes() {
+            add(Some(kind), kind.field(), &probe.handlers, false);
+        }
+        if let Some(pod) =
+            pod.filter(|_| container.readiness.is_some() && deployed.readiness.is_none())
+        {
+            let moved =
+                if index == pod.serving { pod.queue_probes.first() } else { sidecar_probes.next() };
+            if let Some(probe) = moved {
+                add(
+                    Some(ProbeKind::Readiness),
+                    ProbeKind::Readiness.field(),
+                    &probe.handlers,
+                    true,
+                );
+            }
+        }
+        for (field, hook) in container.hooks() {
+            add(None, field, hook, false);
+        }
     }
+    sites
 }

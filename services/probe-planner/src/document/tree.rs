@@ -53,6 +53,10 @@ impl<'t> Node<'t> {
         matches!(self.value, Value::Null)
     }
 
+    pub(crate) fn is_true(&self) -> bool {
+        matches!(self.value, Value::Bool(true))
+    }
+
     pub(crate) fn as_str(&self) -> Option<&str> {
         match &self.value {
             Value::String(text) => Some(text),

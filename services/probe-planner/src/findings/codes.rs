@@ -79,6 +79,11 @@ impl Code {
         self.level() != Level::Refusal && self != Self::SyntaxError
     }
 
+    /// Whether it is reported only when asked for.
+    pub fn is_optional(self) -> bool {
+        self == Self::NoLivenessProbe
+    }
+
     /// The code called `name`, or a sentence that says there is none and suggests the nearest.
     pub fn find(name: &str) -> Result<Self, String> {
         Self::named(name).ok_or_else(|| {
@@ -226,6 +231,34 @@ codes! {
      liveness never fails. Native sidecars need 1.29, and `grpc.mode` needs 1.37. Upgrade the nodes, \
      or keep the pod off the old ones."
 
+    Error UnknownPortName "unknown-port-name"
+    "A probe or a hook names a port that its container does not declare."
+    "The API server accepts any name, but the kubelet looks it up only among the ports of the same \
+     container. The probe then never runs: readiness and startup never pass, and liveness never \
+     fails. Knative renames the serving port, so there a startup probe needs the number."
+
+    Error HostIsNode "host-is-node"
+    "A probe's or a hook's `host` is the loopback address."
+    "The kubelet connects from the node's network, where `localhost` is the node. Remove `host`. \
+     With `hostNetwork` the two are the same, and nothing is reported."
+
+    Error HostIsElsewhere "host-is-elsewhere"
+    "A probe's `host` sends it to another machine."
+    "`host` chooses where to connect, not the `Host` header, so the result says nothing about the \
+     pod. From Kubernetes 1.34 the baseline pod security level refuses it. For a virtual host, add \
+     `{name: Host, value: ...}` under `httpHeaders`."
+
+    Error VariableNotExpanded "variable-not-expanded"
+    "A network probe or hook uses a variable."
+    "`$(NAME)` is expanded in a container's `command` and `args`, but never in a path, a host, a \
+     header or a gRPC service's name. Write the value, or use `exec` with a shell."
+
+    Error KnativeNeverReady "knative-never-ready"
+    "queue-proxy cannot run this readiness probe."
+    "Knative takes network readiness probes away from the kubelet, so the API server never checks \
+     them. A port out of range, a sidecar's port in quotes, or a bad scheme, header name or `%` escape \
+     gives a pod that starts and is never ready."
+
     Warning FieldIgnored "field-ignored"
     "A field is admitted and has no effect on this cluster."
     "The API server drops it because its feature gate is off, or the kubelet is too old to know it. \
@@ -237,11 +270,148 @@ codes! {
      `\"on\"` or `\"off\"`, and `readyline.dev/mesh` is `\"true\"` or `\"false\"`. These three go on the pod \
      template. `readyline.dev/ignore` lists diagnostic codes, on the workload or on its template."
 
+    Warning ProbeUsesServicePort "probe-uses-service-port"
+    "A probe uses a Service's port in place of the pod's."
+    "Probes go straight to the pod, so they need the Service's `targetPort`. Reported only when no \
+     container declares the number and the container's arguments do not mention it."
+
+    Warning PortNotTcp "port-not-tcp"
+    "A probe goes to a port that is declared only for UDP or SCTP."
+    "HTTP, TCP and gRPC probes all connect over TCP, whatever protocol the port is declared with."
+
+    Warning ListensOnLoopback "listens-on-loopback"
+    "The program seems to listen only on the loopback address."
+    "The kubelet connects to the pod's IP and is refused. This is a guess from the container's \
+     arguments and environment. Listen on all addresses, or use an `exec` probe."
+
+    Warning HttpProbeOnGrpcPort "http-probe-on-grpc-port"
+    "An HTTP/1.1 probe goes to a port that seems to speak only HTTP/2."
+    "This is a guess from the port's name or a Service's `appProtocol`. Use a `grpc` probe, or \
+     `protocol: HTTP2` where the cluster has it. Knative, too, probes an `h2c` port over HTTP/1.1, \
+     unless `autodetect-http2` is enabled."
+
+    Warning PlaintextProbeOnTlsPort "plaintext-probe-on-tls-port"
+    "A plaintext probe goes to a port that seems to want TLS."
+    "This is a guess from the port's name, a Service's `appProtocol` or a certificate among the \
+     arguments. An HTTP probe needs `scheme: HTTPS`. A gRPC probe needs `mode: TLS`, from Kubernetes \
+     1.37 with the gate `GRPCContainerProbeTLS`, or else a plaintext health port."
+
+    Warning ExecVariableNotExpanded "exec-variable-not-expanded"
+    "A command uses a variable whose value it will not get."
+    "In an exec probe `$(NAME)` is expanded only from a literal `value` under `env`, not from \
+     `valueFrom` or `envFrom`; in a hook, never. `$NAME` needs a shell, which sees every variable: \
+     `[sh, -c, 'check \"$NAME\"']`."
+
+    Warning ExecOutlivesTimeout "exec-outlives-timeout"
+    "An exec probe's command may take longer than the probe allows."
+    "`timeoutSeconds` is 1 by default, and the kubelet has enforced it on commands since 1.20. The \
+     command's own limit is read from `sleep`, `timeout`, and flags such as curl's `--max-time`."
+
+    Warning TimeoutLongerThanPeriod "timeout-longer-than-period"
+    "A probe's timeout is longer than its period."
+    "Attempts never overlap, so a hang is noticed after `timeoutSeconds` x `failureThreshold`, later \
+     than the period suggests."
+
+    Warning KilledBeforeReady "killed-before-ready"
+    "The container can be restarted before it has had time to start."
+    "The readiness probe's `initialDelaySeconds` says how long a start takes, and the liveness or \
+     startup probe gives up sooner. A startup probe with a generous `failureThreshold` holds liveness \
+     back and costs a quick start nothing."
+
+    Warning LivenessStricterThanReadiness "liveness-stricter-than-readiness"
+    "Liveness makes the same check as readiness, and gives up sooner."
+    "Under load the pod is restarted before it is taken out of rotation, which adds to the load on \
+     the others. Sharing a check is fine when liveness is the more patient."
+
+    Warning StartExceedsDeadline "start-exceeds-deadline"
+    "The probes allow a longer start than the rollout does."
+    "After the progress deadline, 600 s by default, Knative gives a revision up and a Deployment \
+     reports failure. Raise the annotation `serving.knative.dev/progress-deadline`, or \
+     `progressDeadlineSeconds`."
+
+    Warning PreStopOutlastsGrace "prestop-outlasts-grace"
+    "A `preStop` hook sleeps through the whole grace period."
+    "The grace period, 30 s by default, includes the hook. The program is killed almost as soon as \
+     it is told to stop. Set `terminationGracePeriodSeconds` to the sleep plus the time to drain."
+
+    Warning ServiceWithoutReadiness "service-without-readiness"
+    "A Service selects pods that have no readiness probe."
+    "They get traffic as soon as their containers run, so every rollout drops requests. Not reported \
+     for a headless Service, one with `publishNotReadyAddresses`, or pods that run to completion."
+
+    Warning KnativeDelayIgnored "knative-delay-ignored"
+    "Knative routes before a readiness probe's `initialDelaySeconds` has passed."
+    "queue-proxy ignores the delay, and the activator asks queue-proxy directly. Readyline keeps the \
+     delay. Reported for any delay on a TCP probe, and from 10 s on others."
+
+    Warning KnativeBackendUnprobed "knative-backend-unprobed"
+    "The serving container forwards to a sidecar that has no readiness probe."
+    "Traffic starts as soon as the front is up, and fails until the sidecar is. This is a guess from \
+     a loopback address in the serving container's arguments or environment."
+
+    Warning KnativeVerifiesCertificate "knative-verifies-certificate"
+    "queue-proxy verifies the certificate of an HTTPS readiness probe."
+    "The kubelet accepts any certificate, so a probe that works in a Deployment fails under Knative \
+     unless the certificate is trusted and valid for 127.0.0.1."
+
+    Warning KnativeHostIgnored "knative-host-ignored"
+    "Knative discards a readiness probe's `host`."
+    "queue-proxy always probes 127.0.0.1, and a `Host` header has no effect there either."
+
+    Warning KnativeProbesQueueProxy "knative-probes-queue-proxy"
+    "A probe goes to one of queue-proxy's ports."
+    "8008, 8012, 8013, 8022, 8112, 9090 and 9091 are queue-proxy's. A TCP probe of one that is open \
+     always passes, and the container cannot listen there itself."
+
+    Warning KnativePortClash "knative-port-clash"
+    "The serving port is 8112, queue-proxy's TLS port."
+    "Knative does not reserve it, but listens there when its internal TLS is on."
+
     Warning KnativeLivenessPortRewritten "knative-liveness-port-rewritten"
     "Knative replaces a liveness probe's port with the serving port."
     "Unless `multi-container-probing` is enabled, an HTTP or TCP liveness probe of the serving \
      container always goes to the serving port. If its path exists only on a management port, the \
      container restarts in a loop."
+
+    Note KnativeExecSidecarBypassed "knative-exec-sidecar-bypassed"
+    "Knative's activator routes past a sidecar's exec readiness probe."
+    "queue-proxy cannot run the command, and Knative routes early all the same. Readyline waits for \
+     the kubelet's verdict, and reports `probeOptimization` as false."
+
+    Note KnativeServingPortUnchecked "knative-serving-port-unchecked"
+    "Under Knative nothing checks that the serving port is open."
+    "A readiness probe on a management port replaces Knative's own check of the serving port. \
+     Readyline adds a connect gate for it."
+
+    Note LivenessSameAsReadiness "liveness-same-as-readiness"
+    "Liveness makes the same check as readiness, and gives up as soon."
+    "A pod that is only overloaded is restarted at the moment it leaves rotation, before the relief \
+     can help. Give liveness a larger `failureThreshold`, or a cheaper check."
+
+    Note NoReadinessProbe "no-readiness-probe"
+    "A container has no readiness probe."
+    "It counts as ready once it has started, and for as long as it runs. Not reported for pods that \
+     run to completion."
+
+    Note NoLivenessProbe "no-liveness-probe"
+    "A container has no liveness probe."
+    "It is never restarted when it hangs. Many programs exit by themselves when they are broken, and \
+     a poor liveness probe does more harm than none, so this is off by default."
+
+    Note SidecarWithoutStartupProbe "sidecar-without-startup-probe"
+    "A native sidecar has a readiness probe and no startup probe."
+    "Readiness keeps traffic from the pod, but only a startup probe keeps the next container from \
+     starting before the sidecar is up."
+
+    Note UndeclaredPort "undeclared-port"
+    "A probe uses a port number that its container does not declare."
+    "That is allowed, and is sometimes a typo. Not reported when the container's arguments or \
+     environment mention the number, or a Service forwards to it."
+
+    Note NoDrainDelay "no-drain-delay"
+    "Nothing delays the stop signal of a pod behind a Service."
+    "Routers learn that a pod is going at about the time that it is told to stop, so some requests \
+     arrive later. A `preStop` sleep of a few seconds covers the gap."
 
     Note NoTrafficPort "no-traffic-port"
     "Readyline cannot tell which port takes traffic."

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::manifest::spec::{Container, PodSpec, TcpSocket};
+use crate::manifest::spec::{Container, PodSpec, Probe, TcpSocket};
 
 /// A lone container serves. Among several, the one that declares a port does.
 pub(super) fn is_serving(container: &Container<'_>, container_count: usize) -> bool {
@@ -18,7 +18,8 @@ pub(super) fn apply(spec: &mut PodSpec<'_>) {
     let count = spec.containers.len();
     for container in &mut spec.containers {
         if is_serving(container, count) {
-            let handlers = &mut container.readiness.get_or_insert_default().handlers;
+            let implied = Probe { is_implied: true, ..Probe::default() };
+            let handlers = &mut container.readiness.get_or_insert(implied).handlers;
             if handlers.is_empty() {
                 handlers.tcp_socket = Some(TcpSocket::default());
             }

@@ -101,9 +101,9 @@ pub(crate) fn apply_versions(spec: &mut PodSpec<'_>, cluster: &Cluster, findings
                 skew.probe(probe, format_args!("{path}.{}", kind.field()));
             }
         }
-        for (field, hook) in container.lifecycle.iter().flat_map(|lifecycle| lifecycle.hooks()) {
+        for (field, hook) in container.hooks() {
             if hook.sleep.is_some() {
-                skew.drops(&SLEEP, format_args!("{path}.lifecycle.{field}.sleep"));
+                skew.drops(&SLEEP, format_args!("{path}.{field}.sleep"));
             }
         }
     }

@@ -37,11 +37,11 @@ pub(crate) fn validate(spec: &PodSpec<'_>, is_pod: bool, findings: &mut Findings
         for (kind, probe) in container.probes() {
             check_probe(kind, probe, format_args!("{}.{}", container.path, kind.field()), findings);
         }
-        for (field, hook) in container.lifecycle.iter().flat_map(|lifecycle| lifecycle.hooks()) {
+        for (field, hook) in container.hooks() {
             check_hook(
                 hook,
                 spec.grace_seconds(),
-                format_args!("{}.lifecycle.{field}", container.path),
+                format_args!("{}.{field}", container.path),
                 findings,
             );
         }

@@ -107,7 +107,7 @@ impl Reader<'_> {
         if !matches!(field.node.value, Value::Bool(_)) {
             self.mistyped(field, "true or false", "write it without quotes");
         }
-        matches!(field.node.value, Value::Bool(true))
+        field.node.is_true()
     }
 
     pub(super) fn integer<T: TryFrom<i64> + Default>(&mut self, field: Field<'_, '_>) -> T {

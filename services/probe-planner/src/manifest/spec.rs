@@ -68,6 +68,18 @@ impl<'a> Container<'a> {
             .filter_map(|(kind, probe)| Some((kind, probe.as_ref()?)))
     }
 
+    /// Each hook, with its path in the container.
+    pub(crate) fn hooks(&self) -> impl Iterator<Item = (&'static str, &Handlers<'a>)> {
+        let post_start = self.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref());
+        [("lifecycle.postStart", post_start), ("lifecycle.preStop", self.pre_stop())]
+            .into_iter()
+            .filter_map(|(field, hook)| Some((field, hook?)))
+    }
+
+    pub(crate) fn pre_stop(&self) -> Option<&Handlers<'a>> {
+        self.lifecycle.as_ref()?.pre_stop.as_ref()
+    }
+
     /// The number of a probe's or a hook's port. The kubelet looks a name up in this container alone.
     pub(crate) fn resolve(&self, port: PortRef<'_>) -> Option<i32> {
         match port {
@@ -147,6 +159,9 @@ pub(crate) struct Probe<'a> {
     /// Something in it could not be read.
     #[serde(skip)]
     pub(crate) has_unknown_fields: bool,
+    /// It is Knative's default, and not in the manifest.
+    #[serde(skip)]
+    pub(crate) is_implied: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -327,14 +342,6 @@ impl fmt::Display for PortRef<'_> {
 pub(crate) struct Lifecycle<'a> {
     pub(crate) post_start: Option<Handlers<'a>>,
     pub(crate) pre_stop: Option<Handlers<'a>>,
-}
-
-impl<'a> Lifecycle<'a> {
-    pub(crate) fn hooks(&self) -> impl Iterator<Item = (&'static str, &Handlers<'a>)> {
-        [("postStart", &self.post_start), ("preStop", &self.pre_stop)]
-            .into_iter()
-            .filter_map(|(field, hook)| Some((field, hook.as_ref()?)))
-    }
 }
 
 fn is_zero(number: &i32) -> bool {

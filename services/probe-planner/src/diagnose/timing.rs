@@ -1,0 +1,240 @@
+//! Delays, periods, timeouts and thresholds that work against each other.
+
+use super::{Subject, commands};
+use crate::{
+    Code,
+    cluster::{FeatureGate, Support},
+    findings::Findings,
+    manifest::spec::{Container, Header, HttpGet, PortRef, Probe, ProbeKind, Timing},
+};
+
+const KNATIVE_DEADLINE: &str = "serving.knative.dev/progress-deadline";
+/// The default of Deployments, Argo Rollouts and Knative alike.
+const DEFAULT_DEADLINE_SECONDS: i64 = 600;
+
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+    let cluster = subject.cluster;
+    let enforces_exec_timeout =
+        cluster.support(FeatureGate::EXEC_TIMEOUT, cluster.kubelet) == Support::On;
+    let deadline = progress_deadline(subject);
+    for container in subject.spec().running_containers() {
+        for (kind, probe) in container.probes() {
+            check_timeout(container, kind, probe.timing.defaulted(), findings);
+            if enforces_exec_timeout {
+                check_command(container, kind, probe, findings);
+            }
+            if let Some(deadline) = deadline {
+                check_deadline(
+                    subject,
+                    container,
+                    kind,
+                    probe.timing.defaulted(),
+                    deadline,
+                    findings,
+                );
+            }
+        }
+        if let Some(readiness) = container.readiness.as_ref().filter(|probe| !probe.is_implied) {
+            let serving_port = subject.knative().map(|pod| pod.serving_port);
+            let is_same =
+                |probe: &Probe<'_>| is_same_check(container, probe, readiness, serving_port);
+            check_early_kill(container, readiness, is_same, findings);
+            if let Some(liveness) = container.liveness.as_ref().filter(|probe| is_same(probe)) {
+                compare_patience(
+                    container,
+                    liveness.timing.defaulted(),
+                    readiness.timing.defaulted(),
+                    findings,
+                );
+            }
+        }
+    }
+}
+
+/// About how long a probe puts up with failures.
+fn patience(timing: Timing) -> i64 {
+    i64::from(timing.period_seconds) * i64::from(timing.failure_threshold)
+}
+
+fn check_timeout(
+    container: &Container<'_>,
+    kind: ProbeKind,
+    timing: Timing,
+    findings: &mut Findings,
+) {
+    let Timing { timeout_seconds: timeout, period_seconds: period, failure_threshold, .. } = timing;
+    if timeout > period && failure_threshold > 1 {
+        let effect =
+            if kind == ProbeKind::Readiness { "keeps getting traffic" } else { "is not restarted" };
+        findings.add(
+            Code::TimeoutLongerThanPeriod,
+            format_args!("{}.{}.timeoutSeconds", container.path, kind.field()),
+            format_args!(
+                "attempts do not overlap, so against a hung process they are {timeout} s apart, not {period} s: it {effect} for about {} s, not {} s",
+                i64::from(timeout) * i64::from(failure_threshold),
+                patience(timing)
+            ),
+            format_args!("lower timeoutSeconds to {period}, or raise periodSeconds to {timeout}"),
+        );
+    }
+}
+
+fn check_command(
+    container: &Container<'_>,
+    kind: ProbeKind,
+    probe: &Probe<'_>,
+    findings: &mut Findings,
+) {
+    let Some(exec) = &probe.handlers.exec else { return };
+    let (allowed, timeout) =
+        (commands::time_allowed(&exec.command), probe.timing.defaulted().timeout_seconds);
+    if allowed > f64::from(timeout) {
+        findings.add(
+            Code::ExecOutlivesTimeout,
+            format_args!("{}.{}.timeoutSeconds", container.path, kind.field()),
+            format_args!("the command allows itself {allowed} s, but the kubelet stops it after {timeout} s, so a slow success counts as a failure"),
+            format_args!("set timeoutSeconds above {allowed}, or shorten the command's own limit"),
+        );
+    }
+}
+
+fn progress_deadline(subject: &Subject<'_>) -> Option<i64> {
+    let workload = subject.workload;
+    let written = match workload.kind.name {
+        "Deployment" | "Rollout" => {
+            workload.root.get("spec").get("progressDeadlineSeconds").as_integer()
+        }
+        _ if subject.knative().is_some() => workload
+            .pod_annotation(KNATIVE_DEADLINE)
+            .and_then(commands::seconds)
+            .map(|seconds| seconds as i64),
+        _ => return None,
+    };
+    Some(written.unwrap_or(DEFAULT_DEADLINE_SECONDS))
+}
+
+fn check_deadline(
+    subject: &Subject<'_>,
+    container: &Container<'_>,
+    kind: ProbeKind,
+    timing: Timing,
+    deadline: i64,
+    findings: &mut Findings,
+) {
+    let delay = i64::from(timing.initial_delay_seconds);
+    let (needed, field) = match kind {
+        ProbeKind::Startup => (delay + patience(timing), "failureThreshold"),
+        ProbeKind::Readiness => (delay, "initialDelaySeconds"),
+        ProbeKind::Liveness => return,
+    };
+    if needed > deadline {
+        let (effect, fix) = match subject.knative() {
+            Some(_) => (
+                "Knative gives the revision up",
+                format!(
+                    "set the template's annotation {KNATIVE_DEADLINE} to \"{needed}s\" or more"
+                ),
+            ),
+            None => (
+                "the rollout is reported as failed",
+                format!("set spec.progressDeadlineSeconds to {needed} or more"),
+            ),
+        };
+        let message = format_args!(
+            "the {kind} probe allows about {needed} s to start, but {effect} after the progress deadline of {deadline} s"
+        );
+        findings.add(
+            Code::StartExceedsDeadline,
+            format_args!("{}.{}.{field}", container.path, kind.field()),
+            message,
+            fix,
+        );
+    }
+}
+
+/// The readiness delay is taken as the author's word on how long a start takes. A startup probe
+/// that checks something else may well pass sooner.
+fn check_early_kill(
+    container: &Container<'_>,
+    readiness: &Probe<'_>,
+    is_same: impl Fn(&Probe<'_>) -> bool,
+    findings: &mut Findings,
+) {
+    let (kind, killer, fix) = match (&container.startup, &container.liveness) {
+        (Some(startup), _) if is_same(startup) => (
+            ProbeKind::Startup,
+            startup,
+            "raise its failureThreshold until it covers the slowest start",
+        ),
+        (None, Some(liveness)) => {
+            (ProbeKind::Liveness, liveness, "add a startupProbe that allows for the slowest start")
+        }
+        _ => return,
+    };
+    let timing = killer.timing.defaulted();
+    let Timing { initial_delay_seconds: delay, period_seconds: period, failure_threshold, .. } =
+        timing;
+    let (kill, start) = (
+        i64::from(delay) + patience(timing) - i64::from(period),
+        readiness.timing.initial_delay_seconds,
+    );
+    if kill < i64::from(start) {
+        let message = format_args!(
+            "the readiness delay says that a start takes about {start} s, but the {kind} probe can restart the container after {kill} s \
+             (a delay of {delay} s, then {failure_threshold} failures {period} s apart)"
+        );
+        findings.add(
+            Code::KilledBeforeReady,
+            format_args!("{}.{}", container.path, kind.field()),
+            message,
+            fix,
+        );
+    }
+}
+
+fn is_same_check(
+    container: &Container<'_>,
+    a: &Probe<'_>,
+    b: &Probe<'_>,
+    serving_port: Option<i32>,
+) -> bool {
+    let (a, b) = (&a.handlers, &b.handlers);
+    let number =
+        |port: PortRef<'_>| container.resolve(port).filter(|number| *number != 0).or(serving_port);
+    match (a.target(), b.target()) {
+        (Some(to_a), Some(to_b)) => {
+            (to_a.field, to_a.host, number(to_a.port)) == (to_b.field, to_b.host, number(to_b.port))
+                && number(to_a.port).is_some()
+                && a.grpc.map(|grpc| grpc.service) == b.grpc.map(|grpc| grpc.service)
+                && a.http_get.as_ref().map(request) == b.http_get.as_ref().map(request)
+        }
+        _ => a.exec.is_some() && a.exec == b.exec,
+    }
+}
+
+fn request<'g>(get: &'g HttpGet<'g>) -> (&'g str, &'g str, &'g [Header<'g>]) {
+    (get.scheme(), get.path().trim_start_matches('/'), &get.http_headers)
+}
+
+fn compare_patience(
+    container: &Container<'_>,
+    liveness: Timing,
+    readiness: Timing,
+    findings: &mut Findings,
+) {
+    let (path, live, ready) =
+        (format_args!("{}.livenessProbe", container.path), patience(liveness), patience(readiness));
+    let fix = "give liveness a cheaper check of its own, or a larger failureThreshold";
+    if live < ready {
+        let message = format_args!(
+            "liveness makes the same check as readiness and gives up sooner (about {live} s against {ready} s), \
+             so an overloaded pod is restarted before it is taken out of rotation"
+        );
+        findings.add(Code::LivenessStricterThanReadiness, path, message, fix);
+    } else if live == ready {
+        let message = format_args!(
+            "liveness makes the same check as readiness and gives up as soon (about {live} s), so an overloaded pod is restarted with no time to recover"
+        );
+        findings.add(Code::LivenessSameAsReadiness, path, message, fix);
+    }
+}
