@@ -24,8 +24,9 @@ pub fn compile(request: &CompileRequest) -> Result<CompileResponse, Error> {
     let (sources, mut call) = Call::start(&request.files, request.options.as_ref())?;
     let input = Input::read(&sources, &call.cluster, &mut call.budget)?;
     let services = Services::index(&input.services);
-    let workloads = (input.workloads.iter())
-        .map(|object| call.plan(object, &services, request.include_models))
+    // Each tree is freed as soon as it is planned, and its memory goes to the next plans.
+    let workloads = (input.workloads.into_iter())
+        .map(|object| call.plan(&object, &services, request.include_models))
         .collect::<Result<_, _>>()?;
     Ok(CompileResponse {
         workloads,
@@ -47,6 +48,9 @@ pub fn render(request: &RenderRequest) -> Result<RenderResponse, Error> {
     for object in &input.workloads {
         let mut findings = Findings::default();
         match call.admit(object, &mut findings)? {
+            (_, Some(_)) if object.root.count() > limits::RENDERED_VALUES => {
+                return Err(Error::limit(Limit::Rendered, object.source, object.root.offset));
+            }
             (workload, Some(admitted)) => {
                 response
                     .pods_json
@@ -61,14 +65,13 @@ pub fn render(request: &RenderRequest) -> Result<RenderResponse, Error> {
 /// Plans a live Pod. The API server has admitted it, so nothing in its spec is refused.
 pub(crate) fn compile_pod(pod_json: &str) -> Result<CompilePodResponse, Error> {
     let invalid = |problem: String| Error::Invalid { field: "pod_json", problem };
-    let root =
-        document::read_json(pod_json, &mut Budget::default()).map_err(|error| match error {
-            ReadError::Limit(_, limit) => invalid(limit.to_string()),
-            ReadError::Syntax(offset, cause) => {
-                invalid(format!("not valid JSON at byte {offset}: {cause}"))
-            }
-            ReadError::Template(_) => invalid("not valid JSON".to_owned()),
-        })?;
+    let root = document::read_json(pod_json).map_err(|error| match error {
+        ReadError::Limit(_, limit) => invalid(limit.to_string()),
+        ReadError::Syntax(offset, cause) => {
+            invalid(format!("not valid JSON at byte {offset}: {cause}"))
+        }
+        ReadError::Template(_) => invalid("not valid JSON".to_owned()),
+    })?;
     if !matches!(root.get("spec").value, Value::Map(_)) {
         return Err(invalid("not a Pod: it has no spec".to_owned()));
     }

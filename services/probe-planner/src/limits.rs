@@ -6,8 +6,9 @@ pub const INPUT_BYTES: usize = 64 << 20;
 pub(crate) const FILE_NAME_BYTES: usize = 1024;
 /// Lists and mappings inside each other. The schemas of large CRDs reach about 40.
 pub(crate) const DEPTH: usize = 100;
-/// Scalars, lists and mappings in all files. A typical workload has 100 to 400.
-const VALUES: usize = 5_000_000;
+/// The characters that can open a value, in all files. A typical workload has 100 to 400. They
+/// bound the size of the trees, and unlike values they can be counted before any parsing.
+const MARKS: usize = 5_000_000;
 /// What aliases may repeat in all files, counted in bytes of the tree that they stand for.
 const ALIASED_BYTES: usize = 64 << 20;
 /// Containers in all workloads.
@@ -16,8 +17,10 @@ const CONTAINERS: usize = 200_000;
 pub(crate) const LIST_ITEMS: usize = 10_000;
 /// Diagnostics in one response.
 const DIAGNOSTICS: usize = 250_000;
-/// Diagnostics kept for one workload. Any more would not be read.
-pub(crate) const DIAGNOSTICS_PER_WORKLOAD: usize = 200;
+/// Diagnostics of one level kept for one workload. Any more would not be read.
+pub(crate) const DIAGNOSTICS_PER_LEVEL: usize = 200;
+/// Values in one pod that `Render` copies. The API server takes no object of more than 3 MiB.
+pub(crate) const RENDERED_VALUES: usize = 200_000;
 /// Models in one call of `Recompile`.
 pub(crate) const RECOMPILED_MODELS: usize = 1_000;
 
@@ -31,11 +34,14 @@ pub enum Limit {
     #[error("nesting is deeper than the limit of {DEPTH} levels")]
     Depth,
     /// Too many values.
-    #[error("the input has more than the limit of {VALUES} values")]
-    Values,
+    #[error("the input has too many values: more than the limit of {MARKS} of the marks ,:-?[{{")]
+    Marks,
     /// Aliases repeat too much.
     #[error("YAML aliases expand to more than the limit of {} MiB", ALIASED_BYTES >> 20)]
     Aliases,
+    /// One pod is too large to render.
+    #[error("the workload has more than the limit of {RENDERED_VALUES} values to render")]
+    Rendered,
     /// Too many containers.
     #[error("the input has more than the limit of {CONTAINERS} containers")]
     Containers,
@@ -47,15 +53,19 @@ pub enum Limit {
 /// What one call has used so far.
 #[derive(Debug, Default)]
 pub(crate) struct Budget {
-    values: usize,
+    marks: usize,
     aliased_bytes: usize,
     containers: usize,
     diagnostics: usize,
 }
 
 impl Budget {
-    pub(crate) fn spend_value(&mut self) -> Result<(), Limit> {
-        spend(&mut self.values, 1, VALUES, Limit::Values)
+    pub(crate) fn spend_marks(&mut self, text: &str) -> Result<(), Limit> {
+        // Without branches and in byte-wide sums, which the compiler turns into vector code.
+        let is_mark =
+            |&byte: &u8| b",:-?[{".iter().fold(0, |found, &mark| found | u8::from(byte == mark));
+        let count = |chunk: &[u8]| usize::from(chunk.iter().map(is_mark).sum::<u8>());
+        spend(&mut self.marks, text.as_bytes().chunks(128).map(count).sum(), MARKS, Limit::Marks)
     }
 
     pub(crate) fn spend_aliased(&mut self, bytes: usize) -> Result<(), Limit> {

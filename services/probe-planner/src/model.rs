@@ -8,7 +8,7 @@ use crate::{
     document,
     knative::{KnativePod, LOOPBACK, QUEUE_PORT, QUEUE_PROBES_VARIABLE, QUEUE_PROXY, USER_PORT},
     kubernetes::names::is_http_token,
-    limits::Budget,
+    limits::LIST_ITEMS,
     manifest::{
         decode_probe,
         spec::{Container, PodSpec, PortRef, Probe, Target, is_port_number},
@@ -171,7 +171,7 @@ fn probe(written: &Probe<'_>, resolve: impl Fn(Target<'_>) -> Option<i32>) -> v1
 fn queue_probes(queue_proxy: &Container<'_>) -> Option<Vec<v1::Probe>> {
     let json =
         queue_proxy.env.iter().rfind(|variable| variable.name == QUEUE_PROBES_VARIABLE)?.value?;
-    let root = document::read_json(json, &mut Budget::default()).ok()?;
+    let root = document::read_json(json).ok()?;
     let nodes = if root.entries().is_empty() { root.items() } else { std::slice::from_ref(&root) };
     let model = |node| {
         let mut written = decode_probe(node);
@@ -185,5 +185,5 @@ fn queue_probes(queue_proxy: &Container<'_>) -> Option<Vec<v1::Probe>> {
         let fast_passes = written.timing.period_seconds == 0;
         v1::Probe { fast_passes, ..probe(&written, |target| queue_proxy.resolve(target.port)) }
     };
-    (nodes.len() <= crate::limits::LIST_ITEMS).then(|| nodes.iter().map(model).collect())
+    (nodes.len() <= LIST_ITEMS).then(|| nodes.iter().map(model).collect())
 }

@@ -5,6 +5,7 @@ mod explain;
 mod files;
 mod flags;
 mod output;
+mod pods;
 mod snippet;
 mod table;
 mod timeline;
@@ -14,6 +15,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::bail;
 pub(crate) use files::read_files;
 pub(crate) use flags::PlanFlags;
+use output::Colour;
 use readyline_probe_planner::{Code, Level};
 use readyline_proto::v1::{
     CompileRequest, CompileResponse, Diagnostic, ManifestFile, RegisterRevisionRequest,
@@ -81,9 +83,9 @@ pub(crate) enum PlanFormat {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum RenderFormat {
-    /// A Pod, or a List of several, as YAML
+    /// A document for each Pod
     Yaml,
-    /// The same as JSON
+    /// A Pod, or a List of several
     Json,
 }
 
@@ -93,7 +95,7 @@ impl Command {
             Self::Plan { input, output } => plan(&input, output),
             Self::Render { input, output } => render(&input, output),
             Self::Explain { code, markdown } => {
-                output::to_stdout(|out| match code {
+                output::to_stdout(Colour::WhereWanted, |out| match code {
                     Some(code) => explain::write_one(out, code),
                     None if markdown => explain::write_manual(out),
                     None => explain::write_list(out),
@@ -110,7 +112,9 @@ fn plan(input: &Input, format: PlanFormat) -> anyhow::Result<ExitCode> {
     // What could not be read goes to standard error in every format, since it is why the command fails.
     let mut snippets = Snippets::new(&files);
     snippets.print_to_stderr(&response.diagnostics);
-    output::to_stdout(|out| match format {
+    let is_for_people = matches!(format, PlanFormat::Text | PlanFormat::Diagnostics);
+    let colour = if is_for_people { Colour::WhereWanted } else { Colour::NoneWritten };
+    output::to_stdout(colour, |out| match format {
         PlanFormat::Text => table::write_report(out, &response, &mut snippets),
         PlanFormat::Json => output::write_json(out, &response),
         PlanFormat::Diagnostics => {
@@ -135,15 +139,9 @@ fn render(input: &Input, format: RenderFormat) -> anyhow::Result<ExitCode> {
     Snippets::new(&request.files).print_to_stderr(&response.diagnostics);
     let verdict = Verdict::of(&response.diagnostics, input.flags.strict);
     if verdict == Verdict::Fine || !response.pods_json.is_empty() {
-        let pods = response.pods_json.iter().map(|pod| serde_json::from_str(pod));
-        let document =
-            match <[serde_json::Value; 1]>::try_from(pods.collect::<Result<Vec<_>, _>>()?) {
-                Ok([pod]) => pod,
-                Err(pods) => serde_json::json!({"apiVersion": "v1", "kind": "List", "items": pods}),
-            };
-        output::to_stdout(|out| match format {
-            RenderFormat::Yaml => output::write_yaml(out, &document),
-            RenderFormat::Json => output::write_json(out, &document),
+        output::to_stdout(Colour::NoneWritten, |out| match format {
+            RenderFormat::Yaml => pods::write_yaml(out, &response.pods_json),
+            RenderFormat::Json => pods::write_json(out, &response.pods_json),
         })?;
     }
     Ok(verdict.into())
@@ -151,7 +149,6 @@ fn render(input: &Input, format: RenderFormat) -> anyhow::Result<ExitCode> {
 
 /// Plans `files` here, and prints their errors and warnings to standard error. Returns the request
 /// that registers them, or `None` if they mean exit status 1.
-#[allow(dead_code)]
 pub(crate) fn vet(
     files: Vec<ManifestFile>,
     flags: &PlanFlags,
@@ -176,10 +173,9 @@ pub(crate) fn vet(
 }
 
 /// Prints the plan of each workload in `files`, without diagnostics.
-#[allow(dead_code)]
 pub(crate) fn print_plans(files: Vec<ManifestFile>) -> anyhow::Result<()> {
     let (_, response) = compile(files, &PlanFlags::default())?;
-    output::to_stdout(|out| {
+    output::to_stdout(Colour::WhereWanted, |out| {
         response.workloads.iter().try_for_each(|workload| {
             table::write_plan(out, workload)?;
             writeln!(out)

@@ -64,7 +64,7 @@ fn check_readiness(subject: &Subject<'_>, findings: &mut Findings) {
         .services
         .ports
         .iter()
-        .find(|port| !is_gated && !port.is_headless && !port.ignores_readiness);
+        .find(|port| !is_gated && port.carries_requests() && !port.ignores_readiness);
     for container in applications().filter(|container| container.readiness.is_none()) {
         let (path, fix) = (
             format_args!("{}.readinessProbe", container.path),

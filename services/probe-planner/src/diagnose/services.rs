@@ -19,12 +19,20 @@ type Label<'a> = (&'a str, &'a str);
 pub(super) struct ServicePort<'a> {
     pub(super) service: &'a str,
     /// It has no address of its own, so it serves discovery more than traffic.
-    pub(super) is_headless: bool,
+    is_headless: bool,
     /// It sends traffic to pods whether they are ready or not.
     pub(super) ignores_readiness: bool,
+    /// It is there for a metrics scraper, which tries again.
+    is_for_metrics: bool,
     pub(super) port: i32,
     pub(super) target: PortRef<'a>,
     pub(super) app_protocol: &'a str,
+}
+
+impl ServicePort<'_> {
+    pub(super) fn carries_requests(&self) -> bool {
+        !self.is_headless && !self.is_for_metrics
+    }
 }
 
 #[derive(Debug)]
@@ -99,7 +107,7 @@ fn labels<'a>(map: &'a Node<'a>) -> impl Iterator<Item = Label<'a>> {
 fn tcp_ports<'a>(service: &'a Node<'a>) -> impl Iterator<Item = ServicePort<'a>> {
     let text = |node: &'a Node<'a>, key| node.get(key).as_str().unwrap_or_default();
     let number = |node: &Node<'_>| i32::try_from(node.as_integer()?).ok();
-    let spec = service.get("spec");
+    let (service_name, spec) = (text(service.get("metadata"), "name"), service.get("spec"));
     let tcp = spec
         .get("ports")
         .items()
@@ -108,9 +116,12 @@ fn tcp_ports<'a>(service: &'a Node<'a>) -> impl Iterator<Item = ServicePort<'a>>
     tcp.filter_map(move |entry| {
         let (port, target) = (number(entry.get("port"))?, entry.get("targetPort"));
         Some(ServicePort {
-            service: text(service.get("metadata"), "name"),
+            service: service_name,
             is_headless: text(spec, "clusterIP") == "None",
             ignores_readiness: spec.get("publishNotReadyAddresses").is_true(),
+            is_for_metrics: [service_name, text(entry, "name")]
+                .iter()
+                .any(|name| name.contains("metrics")),
             port,
             target: target
                 .as_str()

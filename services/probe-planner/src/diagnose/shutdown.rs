@@ -15,7 +15,7 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     if subject.runs_to_completion() || subject.model.knative.is_some() {
         return;
     }
-    let Some(service) = subject.services.ports.iter().find(|port| !port.is_headless) else {
+    let Some(service) = subject.services.ports.iter().find(|port| port.carries_requests()) else {
         return;
     };
     let serves = |container: &&Container<'_>| {

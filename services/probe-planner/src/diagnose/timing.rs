@@ -153,7 +153,7 @@ fn check_deadline(
 }
 
 /// The readiness delay is taken as the author's word on how long a start takes. A startup probe
-/// that checks something else may well pass sooner.
+/// that checks something else, or only that the port is open, may well pass sooner.
 fn check_early_kill(
     container: &Container<'_>,
     readiness: &Probe<'_>,
@@ -161,7 +161,7 @@ fn check_early_kill(
     findings: &mut Findings,
 ) {
     let (kind, killer, fix) = match (&container.startup, &container.liveness) {
-        (Some(startup), _) if is_same(startup) => (
+        (Some(startup), _) if is_same(startup) && startup.handlers.tcp_socket.is_none() => (
             ProbeKind::Startup,
             startup,
             "raise its failureThreshold until it covers the slowest start",

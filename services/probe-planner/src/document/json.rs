@@ -9,19 +9,18 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::{
     ReadError,
-    tree::{Node, Value},
+    tree::{Entry, Node, Value},
 };
-use crate::limits::{self, Budget, Limit};
+use crate::limits::{self, Limit};
 
 /// Reads the values in `text`, which starts at byte `base` of its file, into `documents`.
 pub(super) fn read<'t>(
     text: &'t str,
     base: usize,
-    budget: &mut Budget,
     documents: &mut Vec<Node<'t>>,
 ) -> Result<(), ReadError> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    let mut builder = Builder { text, base, budget, offset: base, depth: 0, passed: None };
+    let mut builder = Builder { text, base, offset: base, depth: 0, entries: Vec::new() };
     loop {
         match builder.deserialize(&mut parser) {
             Ok(document) => documents.push(document),
@@ -31,44 +30,43 @@ pub(super) fn read<'t>(
     }
 }
 
-struct Builder<'t, 'b> {
+struct Builder<'t> {
     text: &'t str,
     base: usize,
-    budget: &'b mut Budget,
     /// The last position known.
     offset: usize,
     depth: usize,
-    passed: Option<Limit>,
+    /// The entries of the mappings that are still open.
+    entries: Vec<Entry<'t>>,
 }
 
-impl Builder<'_, '_> {
+impl Builder<'_> {
     fn explain(&self, error: &serde_json::Error) -> ReadError {
         let lines_before = self.text.split_inclusive('\n').take(error.line().saturating_sub(1));
         let line_start: usize = lines_before.map(str::len).sum();
         let offset = self.base + line_start + error.column().saturating_sub(1);
         let message = error.to_string();
         let cause = message.split(" at line ").next().unwrap_or_default();
-        match self.passed {
-            Some(limit) => ReadError::Limit(offset, limit),
-            None => ReadError::Syntax(offset, cause.to_owned()),
+        if self.depth > limits::DEPTH {
+            ReadError::Limit(offset, Limit::Depth)
+        } else {
+            ReadError::Syntax(offset, cause.to_owned())
         }
     }
 }
 
-impl<'t> DeserializeSeed<'t> for &mut Builder<'t, '_> {
+impl<'t> DeserializeSeed<'t> for &mut Builder<'t> {
     type Value = Node<'t>;
 
     fn deserialize<D: de::Deserializer<'t>>(self, parser: D) -> Result<Node<'t>, D::Error> {
-        let within_depth = if self.depth > limits::DEPTH { Err(Limit::Depth) } else { Ok(()) };
-        if let Err(limit) = within_depth.and_then(|()| self.budget.spend_value()) {
-            self.passed = Some(limit);
-            return Err(de::Error::custom(limit));
+        if self.depth > limits::DEPTH {
+            return Err(de::Error::custom(Limit::Depth));
         }
         parser.deserialize_any(self)
     }
 }
 
-impl<'t> Visitor<'t> for &mut Builder<'t, '_> {
+impl<'t> Visitor<'t> for &mut Builder<'t> {
     type Value = Node<'t>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -117,15 +115,16 @@ impl<'t> Visitor<'t> for &mut Builder<'t, '_> {
     }
 
     fn visit_map<A: MapAccess<'t>>(self, mut map: A) -> Result<Node<'t>, A::Error> {
-        let mut entries = Vec::new();
+        let start = self.entries.len();
         self.depth += 1;
         while let Some(Node { offset, value: Value::String(key) }) =
             map.next_key_seed(&mut *self)?
         {
-            entries.push((key, Node { offset, ..map.next_value_seed(&mut *self)? }));
+            let value = map.next_value_seed(&mut *self)?.value;
+            self.entries.push((key, Node { offset, value }));
         }
         self.depth -= 1;
-        let offset = entries.first().map_or(self.offset, |(_, first)| first.offset);
-        Ok(Node { offset, value: Value::map(entries) })
+        let offset = self.entries.get(start).map_or(self.offset, |(_, first)| first.offset);
+        Ok(Node { offset, value: Value::map(&mut self.entries, start) })
     }
 }

@@ -43,13 +43,13 @@ pub(crate) fn read<'t>(
     let text = marked.unwrap_or(part);
     let base = offset + part.len() - text.len();
     // A directive belongs to the document after the cut, and changes nothing for kubectl.
-    if text.lines().all(|line| line.starts_with(['%', '#']) || line.trim().is_empty()) {
+    if text.split(['\n', '\r']).all(|line| line.starts_with(['%', '#']) || line.trim().is_empty()) {
         return Ok(());
     }
     let mut json_error = None;
     if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
         let before = documents.len();
-        match json::read(text, base, budget, documents) {
+        match json::read(text, base, documents) {
             // YAML's flow style looks the same, and also allows comments and trailing commas.
             Err(error @ ReadError::Syntax(..)) if documents.len() <= before + 1 => {
                 json_error = Some((error, documents.split_off(before)));
@@ -66,29 +66,54 @@ pub(crate) fn read<'t>(
             documents.extend(read);
             Err(error)
         }
-        (Err(error @ ReadError::Syntax(..)), None) => {
-            Err(template_action(text).map_or(error, |at| ReadError::Template(base + at)))
+        (Err(error @ ReadError::Syntax(at, _)), None) => {
+            Err(template_action(text, at - base).map_or(error, |at| ReadError::Template(base + at)))
         }
         (Err(error), _) => Err(error),
     }
 }
 
-/// The first `{{` that stands where YAML expects a key or a value, and so is not inside a string.
-fn template_action(text: &str) -> Option<usize> {
-    let mut start = 0;
-    text.split_inclusive('\n').find_map(|line| {
-        let line_start = start;
-        start += line.len();
-        let (before, _) = line.split_once("{{")?;
-        let is_bare = !before.contains(['"', '\'', '#']);
-        is_bare.then_some(line_start + before.len())
-    })
+/// The `{{` that explains a syntax error at `error`: one on the same line, or one that opens an
+/// earlier line. Others are likely to be data, such as an alert's text in a ConfigMap.
+fn template_action(text: &str, error: usize) -> Option<usize> {
+    let mut end = 0;
+    for line in text.split_inclusive('\n') {
+        let start = end;
+        end += line.len();
+        let action = line.find("{{");
+        if end > error || action.is_some_and(|at| line[..at].trim().is_empty()) {
+            return action.map(|at| start + at);
+        }
+    }
+    None
+}
+
+/// Advice on the syntax error at `offset`. What comes along when text is pasted from a web page or
+/// a chat is hard to see, and the parser stumbles only a line or so after it.
+pub(crate) fn syntax_advice(text: &str, offset: usize) -> &'static str {
+    const NEARBY_BYTES: usize = 160;
+    let (start, end) = (offset.saturating_sub(NEARBY_BYTES), offset + NEARBY_BYTES / 2);
+    let nearby = &text[text.floor_char_boundary(start)..text.floor_char_boundary(end)];
+    let opens_line =
+        |mark| nearby.lines().any(|line| line.trim_start_matches(' ').starts_with(mark));
+    if nearby.contains('\u{a0}') {
+        "replace the no-break space (U+00A0) near here with an ordinary one"
+    } else if opens_line("```") {
+        "remove the Markdown fence (```)"
+    } else if opens_line("//") {
+        "remove the // comment, which neither YAML nor JSON has"
+    } else if opens_line("\t") && !nearby.contains("\":") {
+        "indent with spaces, not tabs"
+    } else {
+        "check the indentation, quotes and brackets here and just above"
+    }
 }
 
 /// Reads `text` as exactly one JSON value.
-pub(crate) fn read_json<'t>(text: &'t str, budget: &mut Budget) -> Result<Node<'t>, ReadError> {
+pub(crate) fn read_json(text: &str) -> Result<Node<'_>, ReadError> {
+    Budget::default().spend_marks(text).map_err(|limit| ReadError::Limit(0, limit))?;
     let mut documents = Vec::new();
-    json::read(text, 0, budget, &mut documents)?;
+    json::read(text, 0, &mut documents)?;
     let only = documents.pop().filter(|_| documents.is_empty());
     only.ok_or_else(|| ReadError::Syntax(0, "expected exactly one value".to_owned()))
 }

@@ -35,9 +35,10 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// `bytes` is one stride at most, so a byte holds its count of lines.
     fn after(self, bytes: &[u8]) -> Self {
         let is_newline = |byte: &u8| *byte == b'\n';
-        let newlines = bytes.iter().filter(|byte| is_newline(byte)).count() as i32;
+        let newlines = i32::from(bytes.iter().map(|byte| u8::from(is_newline(byte))).sum::<u8>());
         let last_line = bytes.rsplit(is_newline).next().unwrap_or_default();
         let characters = last_line.iter().filter(|&&byte| byte & 0xC0 != 0x80).count() as i32;
         let start = if newlines == 0 { self.column } else { 1 };

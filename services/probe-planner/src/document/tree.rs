@@ -30,12 +30,22 @@ pub(crate) type Entry<'t> = (Cow<'t, str>, Node<'t>);
 pub(crate) const ABSENT: &Node<'static> = &Node { offset: 0, value: Value::Null };
 
 impl<'t> Value<'t> {
-    /// A mapping of `entries`. Of a repeated key the last value stays, as in kubectl.
-    pub(super) fn map(mut entries: Vec<Entry<'t>>) -> Self {
-        entries.reverse();
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        entries.dedup_by(|a, b| a.0 == b.0);
-        Self::Map(entries.into())
+    /// A mapping of the entries on `stack` from `start`, which it takes. The parsers share one
+    /// stack among all mappings to save an allocation for each. Of a repeated key the last value
+    /// stays, as in kubectl.
+    pub(super) fn map(stack: &mut Vec<Entry<'t>>, start: usize) -> Self {
+        let entries = &mut stack[start..];
+        let is_tidy = |entries: &[Entry<'_>]| entries.is_sorted_by(|a, b| a.0 < b.0);
+        if !is_tidy(entries) {
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+            if !is_tidy(entries) {
+                let mut entries = stack.split_off(start);
+                entries.reverse();
+                entries.dedup_by(|a, b| a.0 == b.0);
+                return Self::Map(entries.into_iter().rev().collect());
+            }
+        }
+        Self::Map(stack.drain(start..).collect())
     }
 
     /// kubectl sends a whole number as an integer, however it was written.
@@ -85,6 +95,12 @@ impl<'t> Node<'t> {
             Value::Map(entries) => entries,
             _ => &[],
         }
+    }
+
+    /// How many values it holds, itself included, with aliases expanded.
+    pub(crate) fn count(&self) -> usize {
+        let children = self.items().iter().chain(self.entries().iter().map(|(_, value)| value));
+        1 + children.map(Self::count).sum::<usize>()
     }
 
     fn find(&self, key: &str) -> Option<&Self> {

@@ -17,8 +17,15 @@ pub(super) fn read<'t>(
     budget: &mut Budget,
 ) -> Result<Vec<Node<'t>>, ReadError> {
     let parser = Parser::new_from_str(text);
-    let mut builder =
-        Builder { parser, base, budget, anchors: HashMap::new(), bytes: 0, deepest: 0 };
+    let mut builder = Builder {
+        parser,
+        base,
+        budget,
+        anchors: HashMap::new(),
+        entries: Vec::new(),
+        bytes: 0,
+        deepest: 0,
+    };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
@@ -34,6 +41,8 @@ struct Builder<'t, 'b> {
     base: usize,
     budget: &'b mut Budget,
     anchors: HashMap<usize, Anchored<'t>>,
+    /// The entries of the mappings that are still open.
+    entries: Vec<Entry<'t>>,
     /// The size of all that has been read, with aliases expanded.
     bytes: usize,
     /// The greatest depth within the node being read, with aliases expanded.
@@ -47,6 +56,8 @@ struct Anchored<'t> {
 }
 
 impl<'t> Builder<'t, '_> {
+    // Events are large, and copying them out of a call showed in the profile.
+    #[inline(always)]
     fn next(&mut self) -> Result<(Event<'t>, usize), ReadError> {
         let base = self.base;
         let offset = |marker: &Marker| base + marker.byte_offset().unwrap_or_default();
@@ -66,10 +77,8 @@ impl<'t> Builder<'t, '_> {
         offset: usize,
         depth: usize,
     ) -> Result<Node<'t>, ReadError> {
-        let passed = |limit| ReadError::Limit(offset, limit);
-        self.budget.spend_value().map_err(passed)?;
         if depth > limits::DEPTH {
-            return Err(passed(Limit::Depth));
+            return Err(ReadError::Limit(offset, Limit::Depth));
         }
         let anchor = event.anchor_id();
         let (bytes_before, deepest_before) = (self.bytes, self.deepest);
@@ -125,20 +134,20 @@ impl<'t> Builder<'t, '_> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Value<'t>, ReadError> {
-        let mut entries = Vec::new();
+        let start = self.entries.len();
         loop {
             let (event, offset) = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                return Ok(Value::map(entries));
+                return Ok(Value::map(&mut self.entries, start));
             }
             let merges = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = key_text(self.node(event, offset, depth)?)?;
             let (event, _) = self.next()?;
             let value = self.node(event, offset, depth)?;
             if merges {
-                merge(&value, &mut entries)?;
+                merge(&value, &mut self.entries)?;
             } else {
-                entries.push((key, value));
+                self.entries.push((key, value));
             }
         }
     }

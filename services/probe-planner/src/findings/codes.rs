@@ -337,7 +337,8 @@ codes! {
     Warning ServiceWithoutReadiness "service-without-readiness"
     "A Service selects pods that have no readiness probe."
     "They get traffic as soon as their containers run, so every rollout drops requests. Not reported \
-     for a headless Service, one with `publishNotReadyAddresses`, or pods that run to completion."
+     for a headless Service, one with `publishNotReadyAddresses`, one named for metrics, or pods \
+     that run to completion."
 
     Warning KnativeDelayIgnored "knative-delay-ignored"
     "Knative routes before a readiness probe's `initialDelaySeconds` has passed."

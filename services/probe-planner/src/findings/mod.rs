@@ -41,7 +41,9 @@ impl Finding {
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
     kept: Vec<Finding>,
-    refusals: usize,
+    /// How many were reported, by `Level`. Each level has its own allowance, so that a flood of
+    /// notes cannot hide an error.
+    reported: [usize; Level::Note as usize + 1],
 }
 
 impl Findings {
@@ -52,12 +54,9 @@ impl Findings {
         message: impl Display,
         fix: impl Display,
     ) {
-        self.refusals += usize::from(code.level() == Level::Refusal);
-        // Each level has its own allowance, so that a flood of notes cannot hide an error.
-        let is_full = self.kept.len() >= limits::DIAGNOSTICS_PER_WORKLOAD
-            && self.kept.iter().filter(|kept| kept.code.level() == code.level()).count()
-                >= limits::DIAGNOSTICS_PER_WORKLOAD;
-        if !is_full {
+        let reported = &mut self.reported[code.level() as usize];
+        *reported += 1;
+        if *reported <= limits::DIAGNOSTICS_PER_LEVEL {
             let (path, message, fix) = (path.to_string(), message.to_string(), fix.to_string());
             self.kept.push(Finding { code, path, message, fix });
         }
@@ -65,7 +64,7 @@ impl Findings {
 
     /// How many reasons there are that the workload cannot be deployed.
     pub(crate) fn refusals(&self) -> usize {
-        self.refusals
+        self.reported[Level::Refusal as usize]
     }
 
     pub(crate) fn into_vec(self) -> Vec<Finding> {

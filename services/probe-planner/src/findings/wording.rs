@@ -36,12 +36,16 @@ pub(crate) fn did_you_mean<'k>(
         return None;
     }
     let written = written.to_ascii_lowercase();
+    let most_edits = (written.len() / 4).max(1);
     let distance = |candidate: &str| {
         let candidate = candidate.to_ascii_lowercase();
-        let edits = strsim::osa_distance(&written, &candidate);
-        let is_part = written.len() >= 3
-            && (candidate.starts_with(&written) || candidate.ends_with(&written));
-        (edits <= (written.len() / 4).max(1) || is_part).then_some(edits)
+        let length_gap = written.len().abs_diff(candidate.len());
+        if written.len() >= 3 && (candidate.starts_with(&written) || candidate.ends_with(&written))
+        {
+            return Some(length_gap);
+        }
+        let edits = (length_gap <= most_edits).then(|| strsim::osa_distance(&written, &candidate));
+        edits.filter(|edits| *edits <= most_edits)
     };
     known
         .into_iter()

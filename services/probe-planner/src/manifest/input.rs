@@ -7,7 +7,7 @@ use crate::{
     Code, Error,
     cluster::Cluster,
     document::{self, Node, ReadError, Source, Value},
-    findings::{Finding, did_you_mean, quoted},
+    findings::{Finding, did_you_mean, quoted, shortened},
     limits::Budget,
 };
 
@@ -35,6 +35,9 @@ impl<'s> Input<'s> {
         budget: &mut Budget,
     ) -> Result<Self, Error> {
         let mut input = Self::default();
+        for source in sources {
+            budget.spend_marks(&source.text).map_err(|limit| Error::limit(limit, source, 0))?;
+        }
         for source in sources {
             Sorter { input: &mut input, source, cluster, budget }.file()?;
         }
@@ -66,14 +69,10 @@ impl<'s> Sorter<'s, '_> {
                 }
                 Err(ReadError::Syntax(offset, cause)) => {
                     let message = format!("this document is not valid YAML or JSON: {cause}");
-                    let fix = "check the indentation, quotes and brackets here and just above";
+                    let fix = document::syntax_advice(&self.source.text, offset);
                     self.report(Code::SyntaxError, offset, message, fix)?;
                 }
-                Err(ReadError::Template(offset)) => {
-                    let message = "this is an unrendered Helm template, not a manifest";
-                    let fix = "render it first: helm template CHART | readyline plan -f -";
-                    self.report(Code::UnrenderedTemplate, offset, message, fix)?;
-                }
+                Err(ReadError::Template(offset)) => self.report_template(offset)?,
             }
         }
         if is_empty {
@@ -93,13 +92,20 @@ impl<'s> Sorter<'s, '_> {
         let api_version = root.get("apiVersion").as_str().unwrap_or(implied.0);
         let name = root.get("kind").as_str().unwrap_or(implied.1);
         let items = root.get("items");
-        if let Some(item_kind) =
-            name.strip_suffix("List").filter(|_| matches!(items.value, Value::List(_)))
-        {
+        let is_list = |item_kind: &&str| {
+            matches!(items.value, Value::List(_))
+                || item_kind.is_empty()
+                || Kind::find(api_version, item_kind).is_some()
+        };
+        if let Some(item_kind) = name.strip_suffix("List").filter(is_list) {
             return items
                 .items()
                 .iter()
                 .try_for_each(|item| self.object(item, (api_version, item_kind)));
+        }
+        // A template that quotes all its actions is valid YAML.
+        if root.get("metadata").get("name").as_str().is_some_and(|name| name.contains("{{")) {
+            return self.report_template(root.locate("metadata.name"));
         }
         // An Argo Rollout may borrow the template of a Deployment, which is planned by itself.
         let borrows_template = name == "Rollout" && !root.get("spec").get("workloadRef").is_null();
@@ -115,14 +121,9 @@ impl<'s> Sorter<'s, '_> {
                 message,
                 "give it an apiVersion and a kind, or leave it out",
             )?;
-        } else if let Some(meant) = misspelt_kind(api_version, name) {
-            let message = format!("{api_version} has no kind {}", quoted(name));
-            self.report(
-                Code::NotAManifest,
-                root.locate("kind"),
-                message,
-                format!("did you mean \"{meant}\"?"),
-            )?;
+        } else if let Some(fix) = misspelt_kind(api_version, name) {
+            let message = format!("{} has no kind {}", shortened(api_version), quoted(name));
+            self.report(Code::NotAManifest, root.locate("kind"), message, fix)?;
         } else {
             self.input.skipped += 1;
             if (api_version, name) == ("v1", "Service") {
@@ -130,6 +131,12 @@ impl<'s> Sorter<'s, '_> {
             }
         }
         Ok(())
+    }
+
+    fn report_template(&mut self, offset: usize) -> Result<(), Error> {
+        let message = "this is an unrendered Helm template, not a manifest";
+        let fix = "render it first: helm template CHART | readyline plan -f -";
+        self.report(Code::UnrenderedTemplate, offset, message, fix)
     }
 
     fn report(
@@ -152,6 +159,10 @@ impl<'s> Sorter<'s, '_> {
 }
 
 /// A misspelt workload must not pass as "another kind" that is skipped.
-fn misspelt_kind(api_version: &str, name: &str) -> Option<&'static str> {
-    did_you_mean(name, Kind::names_in(api_version)).filter(|meant| *meant != name)
+fn misspelt_kind(api_version: &str, name: &str) -> Option<String> {
+    let is_well_formed = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    match did_you_mean(name.trim(), Kind::names_in(api_version)) {
+        Some(meant) if meant != name => Some(format!("did you mean \"{meant}\"?")),
+        _ => (!is_well_formed).then(|| "write it in ASCII letters and digits alone".to_owned()),
+    }
 }

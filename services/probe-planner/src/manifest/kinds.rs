@@ -64,11 +64,19 @@ impl Kind {
     pub(crate) fn find(api_version: &str, name: &str) -> Option<&'static Self> {
         // Only Kubernetes' own groups have no dot.
         let is_built_in = |api_version| !group(api_version).contains('.');
-        KINDS.iter().find(|kind| {
-            kind.name == name
-                && (group(kind.api_version) == group(api_version)
-                    || is_built_in(kind.api_version) && is_built_in(api_version))
-        })
+        let is_meant = |ours| {
+            let (our_group, group) = (group(ours), group(api_version));
+            let is_typo = || {
+                our_group.len().abs_diff(group.len()) <= 1
+                    && strsim::osa_distance(our_group, group) <= 1
+            };
+            if is_built_in(ours) {
+                is_built_in(api_version)
+            } else {
+                our_group == group || is_typo()
+            }
+        };
+        KINDS.iter().find(|kind| kind.name == name && is_meant(kind.api_version))
     }
 
     /// The names of the workload kinds in the group of `api_version`.

@@ -1,7 +1,7 @@
 //! Reads typed values out of a tree, and reports each unknown key and mistyped value on the way.
 //! A value that cannot be read counts as absent.
 
-use std::fmt::{Arguments, Display};
+use std::fmt::{self, Arguments, Display};
 
 use super::{
     Platform,
@@ -154,12 +154,16 @@ impl Reader<'_> {
             return self.findings.add(Code::KnativeUnsupportedField, path, message, "remove it");
         }
         let is_home = |other: &&Schema| other.keys().any(|known| known == key);
-        let fix = match (did_you_mean(key, schema.keys()), schema::NESTED.into_iter().find(is_home))
-        {
-            (Some(meant), _) => format!("did you mean \"{meant}\"?"),
-            (None, Some(home)) => format!("it is a field of {}: check its indentation", home.noun),
-            (None, None) => format!("remove it; the fields are {}", listed(schema.keys())),
-        };
+        // Lazy, because the search is slow and most findings of a flood are not kept.
+        let fix = fmt::from_fn(|f| {
+            match (did_you_mean(key, schema.keys()), schema::NESTED.into_iter().find(is_home)) {
+                (Some(meant), _) => write!(f, "did you mean \"{meant}\"?"),
+                (None, Some(home)) => {
+                    write!(f, "it is a field of {}: check its indentation", home.noun)
+                }
+                (None, None) => write!(f, "remove it; the fields are {}", listed(schema.keys())),
+            }
+        });
         let message =
             format_args!("{} is not a field of {noun}, so the manifest is refused", quoted(key));
         self.findings.add(Code::UnknownField, path, message, fix);
