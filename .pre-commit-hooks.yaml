@@ -1,0 +1,10 @@
+# Runs the readyline that is on the PATH. A repository also holds YAML that is not a manifest, which
+# the ignored codes pass over.
+- id: readyline
+  name: readyline plan
+  description: Finds Kubernetes and Knative probes that cannot work
+  entry: readyline plan -o diagnostics --ignore not-a-manifest,empty-file,unrendered-template
+  args: [-f]
+  language: system
+  types: [yaml]
+  require_serial: true
