@@ -11,8 +11,10 @@ use sqlx::{
 };
 
 /// The version, description and text of each file in `sqlite/`.
-const SQLITE: &[(i64, &str, &str)] =
-    &[(1, "revisions and backends", include_str!("../sqlite/0001_revisions_and_backends.sql"))];
+const SQLITE: &[(i64, &str, &str)] = &[
+    (1, "revisions and backends", include_str!("../sqlite/0001_revisions_and_backends.sql")),
+    (2, "startups", include_str!("../sqlite/0002_startups.sql")),
+];
 
 /// The migrations for SQLite. Each runs in a transaction.
 pub fn sqlite() -> Migrator {

@@ -22,6 +22,7 @@ use crate::{
         revision,
         tokens::{PageRequest, Position, page_token},
     },
+    startups,
     store::Object,
     watch::Watcher,
 };
@@ -222,5 +223,23 @@ impl revision_state_server::RevisionState for Service {
         let found = revision::from_pod(&workload, compiled.map_err(Error::from)?)?;
         let revision = revisions::register_pod(&self.state.store, found, SystemTime::now()).await?;
         Ok(Response::new(v1::RegisterPodRevisionResponse { revision: Some(revision) }))
+    }
+
+    async fn list_startups(
+        &self,
+        request: Request<v1::ListStartupsRequest>,
+    ) -> Answer<v1::ListStartupsResponse> {
+        let request = request.into_inner();
+        let page = PageRequest::read(&request.parent, request.page_size, &request.page_token)?;
+        let (startups, next_page_token) = self.list(page).await?;
+        Ok(Response::new(v1::ListStartupsResponse { startups, next_page_token }))
+    }
+
+    async fn record_startups(
+        &self,
+        request: Request<v1::RecordStartupsRequest>,
+    ) -> Answer<v1::RecordStartupsResponse> {
+        startups::record(&self.state.store, request.into_inner().startups).await?;
+        Ok(Response::new(v1::RecordStartupsResponse {}))
     }
 }

@@ -1,7 +1,7 @@
 //! The revision-state service: revisions, their plans and declared backends, and a watch on them.
 //!
-//! `rules` decides, without I/O. `store` keeps objects and the log of their changes. `revisions`
-//! and `backends` join the two, one transaction for each operation; `watch` reads the log; and
+//! `rules` decides, without I/O. `store` keeps objects and the log of their changes. `revisions`,
+//! `backends` and `startups` join the two, one transaction for each operation; `watch` reads the log; and
 //! `grpc` is the edge.
 //!
 //! This crate serves Readyline's own binaries and makes no promise to other programs.
@@ -14,6 +14,7 @@ mod options;
 mod planner;
 mod revisions;
 mod rules;
+mod startups;
 mod store;
 mod watch;
 

@@ -21,7 +21,7 @@ use crate::{
         names::Scope,
         tokens::{PageRequest, Position},
     },
-    store::{Object, Page, Store, StoreError},
+    store::{Page, Store, StoreError, Watched},
 };
 
 const BATCH_EVENTS: usize = 500;
@@ -121,7 +121,7 @@ impl Watcher {
 }
 
 /// The events of `page`, and the request for the page after it.
-fn listed<T: Object>(page: Page<T>, request: &PageRequest) -> (Vec<Event>, Option<PageRequest>) {
+fn listed<T: Watched>(page: Page<T>, request: &PageRequest) -> (Vec<Event>, Option<PageRequest>) {
     let event =
         |(sequence, object): (i64, T)| Event { sequence, change: Some(object.into_change()) };
     let next = page.continues_after.map(|after| PageRequest { after, ..request.clone() });

@@ -23,7 +23,7 @@ pub use self::error::OpenError;
 use self::sqlite::Database;
 pub(crate) use self::{
     error::StoreError,
-    read::{Object, Page},
+    read::{Object, Page, Watched},
     sqlite::Location,
     write::Write,
 };

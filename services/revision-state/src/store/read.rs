@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use futures_util::{TryStreamExt, stream::BoxStream};
 use prost::Message;
-use readyline_proto::v1::{DeclaredBackend, Event, Revision, event::Change};
+use readyline_proto::v1::{DeclaredBackend, Event, Revision, Startup, event::Change};
 use sqlx::{SqliteExecutor, SqlitePool};
 
 use super::{Store, StoreError, from_millis};
@@ -24,6 +24,10 @@ pub(crate) trait Object: Message + Default {
     const PAGE: &str;
 
     fn name(&self) -> &str;
+}
+
+/// An object whose changes watchers hear of.
+pub(crate) trait Watched: Object {
     fn into_change(self) -> Change;
 }
 
@@ -35,7 +39,9 @@ impl Object for Revision {
     fn name(&self) -> &str {
         &self.name
     }
+}
 
+impl Watched for Revision {
     fn into_change(self) -> Change {
         Change::Revision(self)
     }
@@ -49,9 +55,22 @@ impl Object for DeclaredBackend {
     fn name(&self) -> &str {
         &self.name
     }
+}
 
+impl Watched for DeclaredBackend {
     fn into_change(self) -> Change {
         Change::Backend(self)
+    }
+}
+
+/// Start-ups are outside the history, so all count as older than any change.
+impl Object for Startup {
+    const GET: &str = "SELECT body FROM startups WHERE name = $1";
+    const PAGE: &str = "SELECT 0, body FROM startups
+        WHERE name > $1 AND name < $2 AND 0 <= $3 ORDER BY name LIMIT $4";
+
+    fn name(&self) -> &str {
+        &self.name
     }
 }
 

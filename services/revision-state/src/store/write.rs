@@ -1,4 +1,4 @@
-//! One write transaction. Every method that changes an object also logs the change.
+//! One write transaction. Every method that changes a watched object also logs the change.
 
 use std::time::SystemTime;
 
@@ -6,12 +6,12 @@ use prost::Message;
 use readyline_proto::{
     WorkloadName,
     time::from_timestamp,
-    v1::{DeclaredBackend, Event, Revision, RevisionOrigin, event::Change},
+    v1::{DeclaredBackend, Event, Revision, RevisionOrigin, Startup, event::Change},
 };
 use sqlx::{Sqlite, SqlitePool, Transaction};
 use uuid::Uuid;
 
-use super::{Object, StoreError, read, to_millis};
+use super::{Object, StoreError, Watched, read, to_millis};
 
 /// How much housekeeping one transaction does, so that callers' writes get their turns.
 const CHUNK: i64 = 256;
@@ -154,7 +154,37 @@ impl Write {
         Ok(())
     }
 
-    /// Returns whether there was such a revision. It must have no backends.
+    /// Stores `startup` unless it is there or `revision` is not, and keeps the latest `kept`.
+    pub(crate) async fn add_startup(
+        &mut self,
+        revision: &str,
+        startup: &Startup,
+        kept: i64,
+    ) -> Result<(), StoreError> {
+        let start_time = startup.start_time.as_ref().and_then(from_timestamp);
+        let added = sqlx::query(
+            "INSERT INTO startups (name, revision, start_time, body)
+             SELECT $1, name, $3, $4 FROM revisions WHERE name = $2
+             ON CONFLICT (name) DO NOTHING",
+        )
+        .bind(&startup.name)
+        .bind(revision)
+        .bind(start_time.map_or(0, to_millis))
+        .bind(startup.encode_to_vec())
+        .execute(&mut *self.transaction)
+        .await?;
+        if added.rows_affected() > 0 {
+            self.dirty = true;
+            let oldest = sqlx::query(
+                "DELETE FROM startups WHERE name IN (SELECT name FROM startups WHERE revision = $1
+                    ORDER BY start_time DESC LIMIT 1 OFFSET $2)",
+            );
+            oldest.bind(revision).bind(kept).execute(&mut *self.transaction).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether there was such a revision. Its start-ups go with it. It must have no backends.
     pub(crate) async fn delete_revision(&mut self, name: &str) -> Result<bool, StoreError> {
         self.delete("DELETE FROM revisions WHERE name = $1", name, Change::DeletedRevision).await
     }

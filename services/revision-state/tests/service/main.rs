@@ -3,5 +3,6 @@
 mod backends;
 mod opening;
 mod revisions;
+mod startups;
 mod support;
 mod watch;

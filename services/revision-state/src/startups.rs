@@ -1,0 +1,42 @@
+//! The history of how Pods started.
+
+use prost::Message;
+use readyline_proto::v1::Startup;
+
+use crate::{
+    error::Error,
+    rules::{Refusal, names},
+    store::Store,
+};
+
+/// Enough for a median and a worst case; the store stays small however often Pods start.
+const KEPT_PER_REVISION: i64 = 100;
+const MAX_PER_REQUEST: usize = 1000;
+/// About twice what the longest names come to.
+const MAX_BYTES: usize = 4096;
+
+/// Stores all of `startups` that are new, in one transaction.
+pub(crate) async fn record(store: &Store, startups: Vec<Startup>) -> Result<(), Error> {
+    if startups.len() > MAX_PER_REQUEST {
+        let limit = format!("expected at most {MAX_PER_REQUEST}");
+        return Err(Refusal::invalid("startups", limit).into());
+    }
+    let revisions: Vec<String> = startups.iter().map(revision_of).collect::<Result<_, _>>()?;
+    let recorded = store.write(move |write| {
+        Box::pin(async move {
+            for (revision, startup) in revisions.iter().zip(&startups) {
+                write.add_startup(revision, startup, KEPT_PER_REVISION).await?;
+            }
+            Ok(())
+        })
+    });
+    recorded.await
+}
+
+fn revision_of(startup: &Startup) -> Result<String, Refusal> {
+    if startup.encoded_len() > MAX_BYTES {
+        return Err(Refusal::invalid("startups", format!("each may be {MAX_BYTES} bytes at most")));
+    }
+    let expected = || Refusal::invalid("name", "expected a revision's name, /startups/ and an ID");
+    names::revision(startup.name.rsplit_once("/startups/").ok_or_else(expected)?.0)
+}
