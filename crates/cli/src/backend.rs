@@ -13,7 +13,7 @@ use readyline_proto::{
 
 use crate::{
     print::{self, Format, OutputFlag},
-    remote::ServerFlags,
+    remote::{ServerFlags, each_page},
 };
 
 /// Declare, report on, list or remove backends that have no kubelet
@@ -136,21 +136,19 @@ impl Backend {
                 print::line(format_args!("{workload}: {gate} of {address} reported {word}"))?;
             }
             Action::List { workload, output } => {
-                let mut request = ListDeclaredBackendsRequest {
-                    parent: workload.as_ref().map(WorkloadName::resource_name).unwrap_or_default(),
-                    page_size: i32::MAX,
-                    ..Default::default()
-                };
+                let parent = workload.as_ref().map(WorkloadName::resource_name).unwrap_or_default();
                 let mut all = ListDeclaredBackendsResponse::default();
-                loop {
-                    let page =
-                        remote.answer(state.list_declared_backends(request.clone()).await)?;
+                each_page(async |page_token| {
+                    let request = ListDeclaredBackendsRequest {
+                        parent: parent.clone(),
+                        page_size: i32::MAX,
+                        page_token,
+                    };
+                    let page = remote.answer(state.list_declared_backends(request).await)?;
                     all.backends.extend(page.backends);
-                    request.page_token = page.next_page_token;
-                    if request.page_token.is_empty() {
-                        break;
-                    }
-                }
+                    Ok(page.next_page_token)
+                })
+                .await?;
                 print_list(all, output.output)?;
             }
             Action::Remove { target: Target { workload, address } } => {

@@ -3,10 +3,12 @@
 mod apply;
 mod backend;
 mod demo;
+mod history;
 mod planning;
 mod print;
 mod remote;
 mod revisions;
+mod status;
 mod text;
 mod up;
 mod watch;
@@ -50,6 +52,8 @@ enum Command {
     Watch(watch::Watch),
     Wait(watch::Wait),
     Why(why::Why),
+    Status(status::Status),
+    History(history::History),
     /// Start Readyline and a slow sample backend, and show how soon it turns routable
     #[command(after_help = "Example:\n  readyline demo")]
     Demo,
@@ -82,6 +86,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Watch(watch) => block_on(watch.run()),
         Command::Wait(wait) => block_on(wait.run()),
         Command::Why(why) => block_on(why.run()),
+        Command::Status(status) => block_on(status.run()),
+        Command::History(history) => block_on(history.run()),
         Command::Demo => block_on(demo::run()),
         Command::Completions { shell } => {
             // Generated in memory, because the generator panics when a write fails.

@@ -64,6 +64,17 @@ pub(crate) fn state_client(channel: Channel) -> RevisionStateClient<Channel> {
     RevisionStateClient::new(channel).max_decoding_message_size(RESPONSE_BYTES)
 }
 
+/// Calls `fetch` with each page's token in turn. It returns the next one.
+pub(crate) async fn each_page(
+    mut fetch: impl AsyncFnMut(String) -> anyhow::Result<String>,
+) -> anyhow::Result<()> {
+    let mut token = fetch(String::new()).await?;
+    while !token.is_empty() {
+        token = fetch(token).await?;
+    }
+    Ok(())
+}
+
 impl Remote {
     pub(crate) fn tracker(address: ServerAddress) -> Self {
         Self { address, service: "backend-tracker", flag: "--tracker" }

@@ -9,7 +9,7 @@ use readyline_proto::{
 
 use crate::{
     print::{self, Format, OutputFlag},
-    remote::ServerFlags,
+    remote::{ServerFlags, each_page},
 };
 
 /// List stored revisions, or delete one
@@ -59,17 +59,15 @@ impl Revisions {
         }
 
         let parent = self.workload.as_ref().map(WorkloadName::resource_name).unwrap_or_default();
-        let mut request =
-            ListRevisionsRequest { parent, page_size: i32::MAX, ..Default::default() };
         let mut all = ListRevisionsResponse::default();
-        loop {
-            let page = remote.answer(state.list_revisions(request.clone()).await)?;
+        each_page(async |page_token| {
+            let request =
+                ListRevisionsRequest { parent: parent.clone(), page_size: i32::MAX, page_token };
+            let page = remote.answer(state.list_revisions(request).await)?;
             all.revisions.extend(page.revisions);
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() {
-                break;
-            }
-        }
+            Ok(page.next_page_token)
+        })
+        .await?;
         match self.output.output {
             Format::Json => print::json(&all)?,
             Format::Text if all.revisions.is_empty() => {

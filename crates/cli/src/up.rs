@@ -30,6 +30,7 @@ use crate::{
 /// Run the three services in one process, and print changes as `watch` does
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  readyline up -f app.yaml --backend 127.0.0.1\n  \
+    readyline up --kubernetes --early-routing observe\n  \
     readyline up --data /var/lib/readyline --declared-cidrs 10.0.0.0/8")]
 pub(crate) struct Up {
     /// Files or folders of manifests to apply first, or - for standard input
@@ -114,12 +115,14 @@ impl Services {
         readyline_probe_planner::add_to(&mut server);
         let state = RevisionState::open(&self.store, channel.clone(), cidrs.clone()).await?;
         state.add_to(&mut server);
-        let tracker = BackendTracker::add_to(&mut server, &self.tracker, channel.clone(), cidrs)?;
+        let tracker =
+            BackendTracker::add_to(&mut server, &self.tracker, channel.clone(), cidrs).await?;
+        let first_sync = tracker.first_sync();
 
         let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
         tasks.spawn(async move {
             tokio::select! {
-                served = server.serve_once_ready() => Ok(served?),
+                served = server.serve_after(first_sync) => Ok(served?),
                 () = state.maintain() => unreachable!("maintenance never ends"),
             }
         });

@@ -12,7 +12,7 @@ use readyline_proto::{
 
 use crate::{
     print::{self, Format, OutputFlag},
-    remote::ServerFlags,
+    remote::{ServerFlags, each_page},
     watch::{STALE, dial_address},
 };
 
@@ -35,17 +35,16 @@ impl Why {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let (mut tracker, remote) = self.server.tracker();
         let workload = self.workload.to_string();
-        let mut request = ExplainWorkloadRequest { workload, ..Default::default() };
         let mut all = ExplainWorkloadResponse::default();
-        loop {
-            let page = remote.answer(tracker.explain_workload(request.clone()).await)?;
+        each_page(async |page_token| {
+            let request =
+                ExplainWorkloadRequest { workload: workload.clone(), page_size: 0, page_token };
+            let page = remote.answer(tracker.explain_workload(request).await)?;
             all.backends.extend(page.backends);
             all.stale |= page.stale;
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() {
-                break;
-            }
-        }
+            Ok(page.next_page_token)
+        })
+        .await?;
         match self.output.output {
             Format::Json => print::json(&all)?,
             Format::Text => print_workload(&self.workload, all)?,
@@ -60,7 +59,9 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
         (all.backends.iter().filter(|b| is_ready(b)).count(), all.backends.len());
     if total == 0 {
         print::line(format_args!(
-            "{workload} has no backends. Declare one with `readyline backend add {workload} IP`."
+            "{workload} has no backends. Label its Pods readyline.dev/workload={} for a tracker that has \
+             --kubernetes, or declare one with `readyline backend add {workload} IP`.",
+            workload.name()
         ))?;
     } else {
         print::line(format_args!("{workload}: {routable} of {total} routable"))?;
@@ -85,6 +86,9 @@ fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
         print::line(format_args!("  warning: {warning}"))?;
     }
 
+    if gates.is_empty() {
+        return Ok(());
+    }
     // A declared backend always counts as running, so that gate would say nothing.
     let shown = gates.iter().filter(|gate| !is_declared || gate.kind() != GateKind::Running);
     let row = |gate: &GateStatus| {

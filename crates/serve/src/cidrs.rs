@@ -50,6 +50,11 @@ pub fn is_dialable(address: IpAddr) -> bool {
 }
 
 impl DeclaredCidrs {
+    /// Whether no address at all may be declared.
+    pub fn is_empty(&self) -> bool {
+        self.networks.is_empty()
+    }
+
     /// These networks, or the loopback ones if there are none.
     pub fn or_loopback(mut self) -> Self {
         if self.networks.is_empty() {

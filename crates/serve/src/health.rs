@@ -29,9 +29,10 @@ impl Health {
         Pending { health: self.clone(), what }
     }
 
-    /// Resolves once nothing is pending but `except`.
-    pub(crate) async fn ready_but_for(&self, except: &'static str) {
-        _ = self.changes().wait_for(|pending| pending.iter().all(|what| *what == except)).await;
+    /// Resolves once `what` is no longer pending.
+    pub fn done(&self, what: &'static str) -> impl Future<Output = ()> + Send + use<> {
+        let mut changes = self.changes();
+        async move { _ = changes.wait_for(|pending| !pending.contains(what)).await }
     }
 
     pub(crate) fn still_pending(&self) -> Vec<&'static str> {

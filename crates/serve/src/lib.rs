@@ -1,5 +1,5 @@
 //! What Readyline's three servers share: listening, health, reflection, logs and draining, the
-//! way they dial each other, and the rule for declared addresses.
+//! way they dial each other, the rule for declared addresses, and the names in a Pod.
 //!
 //! This crate serves Readyline's own binaries and makes no promise to other programs.
 
@@ -8,6 +8,7 @@ mod cidrs;
 mod dial;
 mod health;
 mod listen;
+pub mod pod_names;
 mod process;
 mod server;
 mod status;

@@ -31,8 +31,6 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(3);
 /// With a bound, one connection cannot hold unbounded memory in streams.
 const STREAMS_PER_CONNECTION: u32 = 1024;
 const IN_PROCESS_BUFFER_BYTES: usize = 64 << 10;
-/// What is pending until the main port answers.
-const STARTING: &str = "starting";
 
 /// Why a server could not start, or stopped by itself.
 #[derive(Debug, thiserror::Error)]
@@ -144,20 +142,15 @@ impl Server {
         self.serve_after(std::future::ready(())).await
     }
 
-    /// As [`Self::serve`], but connections to the main port wait until the server is ready.
+    /// As [`Self::serve`], but connections to the main port wait until `open` has resolved.
     /// The in-process channel and the admin port answer from the start.
-    pub async fn serve_once_ready(self) -> Result<(), ServeError> {
-        let health = self.health.clone();
-        self.serve_after(health.ready_but_for(STARTING)).await
-    }
-
-    async fn serve_after(self, open: impl Future<Output = ()>) -> Result<(), ServeError> {
+    pub async fn serve_after(self, open: impl Future<Output = ()>) -> Result<(), ServeError> {
         let Self { main, admin, in_process, routes, services, health, drain, .. } = self;
         let reporter = HealthReporter::new();
         let grpc_health = HealthServer::new(HealthService::from_health_reporter(reporter.clone()));
         let routes = with_reflection(routes.add_service(grpc_health.clone()), &services)?;
         let mut changes = health.changes();
-        let starting = health.pending(STARTING);
+        let starting = health.pending("starting");
         health.report(&reporter, &services).await;
 
         // These answer until the main port has drained, and end when the set is dropped.

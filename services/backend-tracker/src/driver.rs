@@ -1,33 +1,57 @@
 //! The one task that owns the core: it feeds it events and the time, runs the probes that it
 //! orders, and hands its changes to the hub. It waits on nothing else.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use readyline_proto::WorkloadName;
 use readyline_serve::Pending;
 use tokio::{
     sync::{mpsc, oneshot},
-    task::{AbortHandle, JoinSet},
+    task::{AbortHandle, JoinError, JoinSet},
+    time::{Instant, interval_at},
 };
 
 use crate::{
     clock::Clock,
-    core::{Declaration, Explanation, Outcome, Output, ProbeId, ProbeOrder, Time, Tracker, Uid},
-    outlet::Hub,
+    core::{
+        Declaration, Explanation, FeedId, Outcome, Output, Planned, Pod, ProbeId, ProbeOrder, Spec,
+        Startup, Time, Tracker, Uid,
+    },
+    outlet::{Hub, Source},
     probe::Prober,
+    registry::Registry,
 };
 
 /// Senders wait when it is full; none of them is on the way from a probe to a router.
 pub(crate) const INPUT_QUEUE: usize = 64;
+/// Enough to hide a round trip. More would only queue at the store's one writer.
+const REGISTRATIONS_AT_ONCE: usize = 4;
+/// A Pod's revision expires a week after it was last registered.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug)]
 pub(crate) enum Input {
     /// Every declared backend, after a full listing of the store.
     Listed(Vec<Declaration>),
     /// The store's changes, up to its latest.
-    CaughtUp { declared: Vec<Declaration>, removed: Vec<Uid> },
-    /// The watch on the store is lost.
-    StoreLost,
+    CaughtUp {
+        declared: Vec<Declaration>,
+        removed: Vec<Uid>,
+    },
+    /// The store's revisions of Pods may no longer be those that the tracker was given.
+    PlansOutdated,
+    /// A Pod's latest state, and when that was received.
+    Pod(Box<Pod>, Time),
+    PodGone(FeedId, Uid, Time),
+    /// The feed has sent all of its Pods, which are these, and is watching.
+    PodsListed(FeedId, HashSet<Uid>),
+    /// A source has no watch, for this reason.
+    Lost(Source, String),
     /// Asks for up to `limit` backends whose UID follows `after`.
     Explain {
         workload: WorkloadName,
@@ -38,53 +62,48 @@ pub(crate) enum Input {
 }
 
 pub(crate) struct Driver {
-    tracker: Tracker,
-    clock: Clock,
-    hub: Hub,
-    prober: Arc<Prober>,
+    pub(crate) tracker: Tracker,
+    pub(crate) clock: Clock,
+    pub(crate) hub: Hub,
+    pub(crate) prober: Arc<Prober>,
+    pub(crate) registry: Registry,
+    pub(crate) startups: mpsc::Sender<Startup>,
+    /// Each keeps the server waiting until its source has first synced.
+    pub(crate) unsynced: Vec<(Source, Arc<Pending>)>,
+    pub(crate) work: Work,
+}
+
+/// What the driver has started and not yet seen the end of.
+#[derive(Default)]
+pub(crate) struct Work {
     probes: JoinSet<(ProbeOrder, Outcome, Time)>,
-    in_flight: HashMap<ProbeId, AbortHandle>,
-    /// Keeps the server not ready until the hub holds the first full listing.
-    first_sync: Option<Pending>,
+    probes_by_id: HashMap<ProbeId, AbortHandle>,
+    registrations: JoinSet<(Arc<Spec>, Option<Planned>)>,
+    dropped_startups: u64,
 }
 
 impl Driver {
-    pub(crate) fn new(
-        tracker: Tracker,
-        clock: Clock,
-        hub: Hub,
-        prober: Prober,
-        first_sync: Pending,
-    ) -> Self {
-        Self {
-            tracker,
-            clock,
-            hub,
-            prober: Arc::new(prober),
-            probes: JoinSet::new(),
-            in_flight: HashMap::new(),
-            first_sync: Some(first_sync),
-        }
-    }
-
     /// Runs until every sender of `inputs` is gone.
     pub(crate) async fn run(mut self, mut inputs: mpsc::Receiver<Input>) {
-        let mut timer = pin!(tokio::time::sleep_until(self.clock.instant(self.clock.now())));
+        let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
+        let mut refresh = interval_at(Instant::now() + REFRESH_INTERVAL, REFRESH_INTERVAL);
         loop {
             let deadline = self.tracker.next_deadline().map(|at| self.clock.instant(at));
             if let Some(deadline) = deadline.filter(|&at| at != timer.deadline()) {
                 timer.as_mut().reset(deadline);
             }
             tokio::select! {
-                Some(joined) = self.probes.join_next() => match joined {
-                    Ok((order, outcome, finished)) => {
-                        self.in_flight.remove(&order.id);
+                Some(joined) = self.work.probes.join_next() => {
+                    if let Some((order, outcome, finished)) = unless_cancelled(joined) {
+                        self.work.probes_by_id.remove(&order.id);
                         self.tracker.handle_result(&order, outcome, finished, self.clock.now());
                     }
-                    Err(error) if error.is_cancelled() => {}
-                    // Its gate would never be probed again, and so could stay passed for ever.
-                    Err(error) => std::panic::resume_unwind(error.into_panic()),
-                },
+                }
+                Some(joined) = self.work.registrations.join_next() => {
+                    if let Some((spec, Some(planned))) = unless_cancelled(joined) {
+                        self.tracker.handle_plan(&spec, &planned, self.clock.now());
+                    }
+                }
                 input = inputs.recv() => match input {
                     Some(input) => self.handle(input),
                     None => return,
@@ -92,6 +111,7 @@ impl Driver {
                 () = &mut timer, if deadline.is_some() => {
                     self.tracker.handle_timeout(self.clock.now());
                 }
+                _ = refresh.tick() => self.tracker.refresh_specs(),
             }
             self.carry_out();
         }
@@ -100,21 +120,41 @@ impl Driver {
     fn handle(&mut self, input: Input) {
         let now = self.clock.now();
         match input {
-            Input::Listed(declarations) => self.tracker.handle_listing(declarations, now),
+            Input::Listed(declarations) => {
+                self.tracker.handle_listing(declarations, now);
+                self.mark_current(Source::Store);
+            }
             Input::CaughtUp { declared, removed } => {
                 declared.into_iter().for_each(|one| self.tracker.handle_declaration(one, now));
                 removed.iter().for_each(|uid| self.tracker.handle_removal(uid, now));
+                self.mark_current(Source::Store);
             }
-            Input::StoreLost => return self.hub.mark_stale(),
+            Input::PlansOutdated => self.tracker.refresh_specs(),
+            Input::Pod(pod, received) => self.tracker.handle_pod(*pod, received, now),
+            Input::PodGone(feed, uid, received) => {
+                self.tracker.handle_pod_gone(feed, &uid, received, now);
+            }
+            Input::PodsListed(feed, listed) => {
+                self.tracker.handle_feed_listed(feed, &listed, now);
+                self.mark_current(Source::Pods(feed));
+            }
+            Input::Lost(source, cause) => {
+                if let Source::Pods(feed) = source {
+                    self.tracker.handle_feed_lost(feed, now);
+                }
+                self.hub.set_standing(source, Err(cause));
+            }
             Input::Explain { workload, after, limit, reply } => {
                 _ = reply.send(self.tracker.explain(&workload, &after, now).take(limit).collect());
-                return;
             }
         }
+    }
+
+    fn mark_current(&mut self, source: Source) {
         // Routers must have the changes before they hear that the data is fresh.
         self.carry_out();
-        self.hub.mark_synced();
-        self.first_sync = None;
+        self.hub.set_standing(source, Ok(()));
+        self.unsynced.retain(|(awaited, _)| *awaited != source);
     }
 
     fn carry_out(&mut self) {
@@ -122,19 +162,29 @@ impl Driver {
             match output {
                 Output::Probe(order) => self.start_probe(order),
                 Output::Cancel(id) => {
-                    self.in_flight.remove(&id).iter().for_each(AbortHandle::abort)
+                    self.work.probes_by_id.remove(&id).iter().for_each(AbortHandle::abort);
                 }
                 Output::Updated(view) => self.hub.update(view),
                 Output::Removed(view) => self.hub.remove(view),
                 Output::Unsettled(workload) => self.hub.unsettle(workload),
                 Output::Settled(workload) => self.hub.settle(&workload),
+                Output::Started(startup) => self.queue_startup(startup),
             }
+        }
+        while self.work.registrations.len() < REGISTRATIONS_AT_ONCE
+            && let Some(spec) = self.tracker.poll_spec()
+        {
+            let registry = self.registry.clone();
+            self.work.registrations.spawn(async move {
+                let planned = registry.register(&spec).await;
+                (spec, planned)
+            });
         }
     }
 
     fn start_probe(&mut self, order: ProbeOrder) {
         let (id, prober, clock) = (order.id, self.prober.clone(), self.clock);
-        let task = self.probes.spawn(async move {
+        let task = self.work.probes.spawn(async move {
             let outcome = match &order.gate.action {
                 Some(action) => {
                     prober.probe(order.address, action, order.gate.timing.timeout).await
@@ -143,6 +193,26 @@ impl Driver {
             };
             (order, outcome, clock.now())
         });
-        self.in_flight.insert(id, task);
+        self.work.probes_by_id.insert(id, task);
+    }
+
+    fn queue_startup(&mut self, startup: Startup) {
+        if self.startups.try_send(startup).is_err() {
+            self.work.dropped_startups += 1;
+            if self.work.dropped_startups.is_power_of_two() {
+                let dropped = self.work.dropped_startups;
+                tracing::warn!(dropped, "revision-state is behind, so the history will have gaps");
+            }
+        }
+    }
+}
+
+/// A panic is passed on: a gate whose probe vanished would never be probed again, and so could
+/// stay passed for ever.
+fn unless_cancelled<T>(joined: Result<T, JoinError>) -> Option<T> {
+    match joined.map_err(JoinError::try_into_panic) {
+        Ok(value) => Some(value),
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => None,
     }
 }

@@ -1,9 +1,9 @@
 //! Probes starting backends and streams their readiness to routers.
 //!
 //! ```text
-//! source  --events-->  driver  <-->  core (no I/O)
-//!                      |    \
-//!                   probe    outlet: hub --> one stream for each router
+//! source: Pods, the store  --events-->  driver  <-->  core (no I/O)
+//!                                      /   |   \
+//!                              registry  probe  outlet: hub --> one stream for each router
 //! ```
 //!
 //! This crate serves Readyline's own binaries. Routers link `readyline-client`.
@@ -11,39 +11,32 @@
 mod clock;
 mod core;
 mod driver;
+mod options;
 mod outlet;
 mod probe;
+mod registry;
 mod source;
 
-use std::num::NonZeroU32;
+use std::sync::Arc;
 
+use futures_util::{FutureExt, future::BoxFuture};
 use readyline_proto::{
     limits::TRACKER_REQUEST_BYTES, v1::backend_tracker_server::BackendTrackerServer,
 };
-use readyline_serve::{DeclaredCidrs, Drain, Server};
+use readyline_serve::{DeclaredCidrs, Drain, Health, Pending, Server};
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::transport::Channel;
 
+pub use crate::options::TrackerOptions;
 use crate::{
     clock::Clock,
     core::{Budgets, Tracker},
-    driver::{Driver, INPUT_QUEUE, Input},
-    outlet::{Hub, Service},
+    driver::{Driver, INPUT_QUEUE, Work},
+    outlet::{Coverage, Hub, Service, Source},
     probe::Prober,
-    source::StoreSource,
+    registry::{Registry, STARTUP_QUEUE},
+    source::{StoreSource, pods},
 };
-
-/// The tracker's own flags.
-#[derive(Clone, Debug, clap::Args)]
-pub struct TrackerOptions {
-    /// The most fast retries a second, over all backends, after a refused connection
-    #[arg(long, env = "READYLINE_REFUSED_BUDGET", value_name = "N", default_value = "20000")]
-    refused_budget: NonZeroU32,
-
-    /// The most fast retries a second, over all backends, after any other failure
-    #[arg(long, env = "READYLINE_REQUEST_BUDGET", value_name = "N", default_value = "500")]
-    request_budget: NonZeroU32,
-}
 
 /// Why the tracker could not start, or stopped.
 #[derive(Debug, thiserror::Error)]
@@ -52,51 +45,88 @@ pub enum TrackerError {
     /// The probers' TLS settings were refused.
     #[error("cannot set up TLS for probes")]
     Tls(#[from] rustls::Error),
+    /// There is neither a usable kubeconfig nor a cluster around the process.
+    #[error("--kubernetes found no cluster to use")]
+    Cluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// A task ended that the tracker cannot do without.
     #[error("an essential task of the tracker died")]
     TaskDied,
 }
 
-/// A tracker that is attached to a server, and probes nothing until it is run.
+/// A tracker that is attached to a server, and does nothing until it is run.
 pub struct BackendTracker {
-    driver: Driver,
-    inputs: mpsc::Receiver<Input>,
-    source: StoreSource,
+    tasks: Vec<BoxFuture<'static, ()>>,
     hub: Hub,
     drain: Drain,
+    /// Not ready until the first sync from the store, whether or not the server waits for that.
+    store_health: Health,
 }
 
 impl BackendTracker {
-    /// Adds the gRPC service to `server`, which is not ready until the first sync from `store`.
-    pub fn add_to(
+    /// Adds the gRPC service to `server`, which is not ready until the first list of Pods or,
+    /// without `--kubernetes`, the first sync from `store`.
+    pub async fn add_to(
         server: &mut Server,
         options: &TrackerOptions,
         store: Channel,
         cidrs: DeclaredCidrs,
     ) -> Result<Self, TrackerError> {
-        let (clock, hub) = (Clock::start(), Hub::default());
-        let (sender, inputs) = mpsc::channel(INPUT_QUEUE);
-        let service = Service { hub: hub.clone(), inputs: sender.clone(), clock };
+        let (clock, namespaces) = (Clock::start(), options.namespaces());
+        let (inputs, received) = mpsc::channel(INPUT_QUEUE);
+        let mut feeds: Vec<pods::Feed> = Vec::new();
+        if options.kubernetes {
+            let connect = pods::inferred_cluster();
+            let client = connect().await.map_err(|error| TrackerError::Cluster(error.into()))?;
+            let selections = pods::selections(&namespaces, options.knative).into_iter();
+            feeds.extend(selections.enumerate().map(|(id, selection)| {
+                let (client, connect, inputs) = (client.clone(), connect.clone(), inputs.clone());
+                pods::Feed { id, selection, client, connect, clock, inputs }
+            }));
+        }
+
+        let watched = feeds.iter().map(|feed| feed.selection.namespace.clone());
+        let hub = Hub::new(Coverage::new(namespaces.clone(), watched, !cidrs.is_empty()));
+        let service = Service { hub: hub.clone(), inputs: inputs.clone(), clock };
         server.add(
             BackendTrackerServer::new(service).max_decoding_message_size(TRACKER_REQUEST_BYTES),
         );
 
-        let tracker = Tracker::new(Budgets::new(options.refused_budget, options.request_budget));
-        let first_sync = server.health().pending("first sync from revision-state");
-        Ok(Self {
-            driver: Driver::new(tracker, clock, hub.clone(), Prober::new()?, first_sync),
-            inputs,
-            source: StoreSource::new(store, cidrs, clock, sender),
-            hub,
-            drain: server.drain().clone(),
-        })
+        let store_health =
+            if feeds.is_empty() { server.health().clone() } else { Health::default() };
+        let listing: Arc<Pending> = server.health().pending("first list of Pods").into();
+        let mut unsynced = vec![(Source::Store, store_health.pending(FIRST_SYNC).into())];
+        unsynced.extend(feeds.iter().map(|feed| (Source::Pods(feed.id), listing.clone())));
+
+        let (registry, (startups, to_record)) =
+            (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
+        let budgets = Budgets::new(options.refused_budget, options.request_budget);
+        let driver = Driver {
+            tracker: Tracker::new(budgets, options.early_routing),
+            clock,
+            hub: hub.clone(),
+            prober: Arc::new(Prober::new()?),
+            registry: registry.clone(),
+            startups,
+            unsynced,
+            work: Work::default(),
+        };
+        let mut tasks = vec![
+            driver.run(received).boxed(),
+            registry.record(to_record, clock).boxed(),
+            StoreSource::new(store, cidrs, namespaces, clock, inputs).run().boxed(),
+        ];
+        tasks.extend(feeds.into_iter().map(|feed| feed.run().boxed()));
+        Ok(Self { tasks, hub, drain: server.drain().clone(), store_health })
+    }
+
+    /// Resolves once the running tracker has all that was in the store when it started.
+    pub fn first_sync(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.store_health.done(FIRST_SYNC)
     }
 
     /// Tracks backends until the server drains, then ends every router's stream.
     pub async fn run(self) -> Result<(), TrackerError> {
-        let mut tasks: JoinSet<()> = JoinSet::new();
-        tasks.spawn(self.driver.run(self.inputs));
-        tasks.spawn(self.source.run());
+        let mut tasks: JoinSet<()> = self.tasks.into_iter().collect();
         let outcome = tokio::select! {
             () = self.drain.started() => Ok(()),
             _ = tasks.join_next() => Err(TrackerError::TaskDied),
@@ -105,3 +135,5 @@ impl BackendTracker {
         outcome
     }
 }
+
+const FIRST_SYNC: &str = "first sync from revision-state";

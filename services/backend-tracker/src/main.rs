@@ -40,7 +40,8 @@ fn main() -> ExitCode {
 async fn serve(flags: Flags) -> Result<(), Box<dyn Error>> {
     let mut server = Server::bind(&flags.listen).await?;
     let tracker =
-        BackendTracker::add_to(&mut server, &flags.tracker, flags.state.channel(), flags.cidrs)?;
+        BackendTracker::add_to(&mut server, &flags.tracker, flags.state.channel(), flags.cidrs)
+            .await?;
     tokio::try_join!(async { Ok::<_, Box<dyn Error>>(server.serve().await?) }, async {
         Ok(tracker.run().await?)
     })?;

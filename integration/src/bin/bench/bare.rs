@@ -10,8 +10,8 @@ use futures_util::stream::{self, BoxStream};
 use readyline_proto::{
     time::to_timestamp,
     v1::{
-        Backend, Changes, ExplainWorkloadRequest, ExplainWorkloadResponse, Port, Reason,
-        WatchBackendsRequest, WatchBackendsResponse,
+        Backend, Changes, ExplainWorkloadRequest, ExplainWorkloadResponse, ListWorkloadsRequest,
+        ListWorkloadsResponse, Port, Reason, WatchBackendsRequest, WatchBackendsResponse,
         backend_tracker_server::{BackendTracker, BackendTrackerServer},
         watch_backends_response::Event,
     },
@@ -35,6 +35,13 @@ impl BackendTracker for Bare {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(SPACING_MS))).await;
             Some((Ok(message()), ()))
         }))))
+    }
+
+    async fn list_workloads(
+        &self,
+        _: Request<ListWorkloadsRequest>,
+    ) -> Result<Response<ListWorkloadsResponse>, Status> {
+        Err(Status::unimplemented("the baseline only streams"))
     }
 
     async fn explain_workload(

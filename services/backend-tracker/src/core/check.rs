@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use super::{
-    Context, Failure, Gate, Outcome, ProbeId, Time,
+    Context, Failure, Gate, Outcome, ProbeId, Time, Warning,
     budget::Claim,
     pace::{self, Lane},
 };
@@ -23,6 +23,7 @@ pub(super) enum Regime {
 #[derive(Debug)]
 pub(super) struct Check {
     pub(super) passed: bool,
+    pub(super) has_ever_passed: bool,
     /// When `passed` took its value.
     pub(super) since: Time,
     pub(super) last: Option<(Outcome, Time)>,
@@ -50,6 +51,7 @@ impl Check {
     pub(super) fn new(passed: bool, since: Time) -> Self {
         Self {
             passed,
+            has_ever_passed: passed,
             since,
             last: None,
             attempts: 0,
@@ -74,13 +76,24 @@ impl Check {
     }
 
     pub(super) fn set_passed(&mut self, passed: bool, at: Time) {
+        self.has_ever_passed |= passed;
         if mem::replace(&mut self.passed, passed) != passed {
             self.since = at;
         }
     }
 
-    /// Orders a probe if one is due. Returns when to call again, unless a result is awaited.
-    pub(super) fn drive(&mut self, gate: &Arc<Gate>, cx: &mut Context<'_>) -> Option<Time> {
+    /// Orders a probe if one is due, but none before `start` and none at all without one.
+    /// Returns when to call again, unless a result is awaited.
+    pub(super) fn drive_from(
+        &mut self,
+        start: Option<Time>,
+        gate: &Arc<Gate>,
+        cx: &mut Context<'_>,
+    ) -> Option<Time> {
+        if start.is_none_or(|start| start > cx.now) {
+            self.stop(cx);
+            return start;
+        }
         let due = match self.schedule {
             Schedule::InFlight { .. } => return None,
             Schedule::Due(due) if due > cx.now => return Some(due),
@@ -88,7 +101,7 @@ impl Check {
             Schedule::Unplanned => cx.now,
         };
         let base = due.max(cx.now.minus(pace::TIMER_ROUNDING));
-        self.schedule = Schedule::InFlight { probe: cx.order_probe(gate), base };
+        self.schedule = Schedule::InFlight { probe: cx.order_probe(gate)?, base };
         self.attempts += 1;
         None
     }
@@ -194,4 +207,12 @@ impl Check {
             cx.release_retries(claim);
         }
     }
+}
+
+/// A warning for the first of `gates` whose check last passed on a redirect.
+pub(super) fn redirect_warning(gates: &[Arc<Gate>], checks: &[Check]) -> Option<Warning> {
+    gates.iter().zip(checks).find_map(|(gate, check)| {
+        let outcome = check.outcome().filter(|o| matches!(o, Outcome::Redirected { .. }))?;
+        Some(Warning::Redirected(gate.clone(), outcome))
+    })
 }

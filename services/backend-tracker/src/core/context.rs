@@ -5,7 +5,7 @@ use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 use readyline_proto::WorkloadName;
 
 use super::{
-    BackendView, Gate, Time, Uid,
+    BackendView, Gate, Identity, Startup, Time, Uid,
     budget::{Budgets, Claim},
     pace::Lane,
 };
@@ -35,6 +35,8 @@ pub(crate) enum Output {
     /// Give routers no snapshot with this workload in it until it is `Settled`.
     Unsettled(Arc<WorkloadName>),
     Settled(Arc<WorkloadName>),
+    /// For the history: a Pod has turned Ready.
+    Started(Startup),
 }
 
 /// What all backends share.
@@ -54,20 +56,27 @@ impl Shared {
 /// The time, and the means to probe one backend.
 pub(super) struct Context<'a> {
     pub(super) now: Time,
-    pub(super) uid: &'a Uid,
-    pub(super) workload: &'a WorkloadName,
-    pub(super) address: IpAddr,
-    pub(super) shared: &'a mut Shared,
+    identity: &'a Identity,
+    shared: &'a mut Shared,
 }
 
-impl Context<'_> {
-    pub(super) fn order_probe(&mut self, gate: &Arc<Gate>) -> ProbeId {
+impl<'a> Context<'a> {
+    pub(super) fn new(identity: &'a Identity, now: Time, shared: &'a mut Shared) -> Self {
+        Self { now, identity, shared }
+    }
+
+    /// `None` if the backend has no address.
+    pub(super) fn order_probe(&mut self, gate: &Arc<Gate>) -> Option<ProbeId> {
+        let address = self.identity.address()?;
         self.shared.probes_ordered += 1;
         let id = ProbeId(self.shared.probes_ordered);
-        let order =
-            ProbeOrder { id, uid: self.uid.clone(), address: self.address, gate: gate.clone() };
+        let order = ProbeOrder { id, uid: self.identity.uid.clone(), address, gate: gate.clone() };
         self.shared.outputs.push_back(Output::Probe(order));
-        id
+        Some(id)
+    }
+
+    pub(super) fn record_startup(&mut self, startup: Startup) {
+        self.shared.outputs.push_back(Output::Started(startup));
     }
 
     pub(super) fn cancel_probe(&mut self, id: ProbeId) {
@@ -75,10 +84,10 @@ impl Context<'_> {
     }
 
     pub(super) fn claim_retries(&mut self, lane: Lane, wanted: Duration) -> (Claim, Duration) {
-        self.shared.budgets.claim(lane, self.workload.namespace(), wanted, self.now)
+        self.shared.budgets.claim(lane, self.identity.workload.namespace(), wanted, self.now)
     }
 
     pub(super) fn release_retries(&mut self, claim: Claim) {
-        self.shared.budgets.release(self.workload.namespace(), claim);
+        self.shared.budgets.release(self.identity.workload.namespace(), claim);
     }
 }

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::SystemTime};
 use readyline_proto::v1::{GateKind, GateState, Reason};
 
 use super::{
-    Context, Gate, GateView, Identity, Outcome, Plan, ProbeId, Status, Time, Warning,
-    check::{Check, Regime},
+    Context, Detail, Gate, GateView, Identity, Outcome, Plan, ProbeId, Status, Time,
+    check::{Check, Regime, redirect_warning},
     pace,
 };
 
@@ -51,13 +51,20 @@ pub(super) struct Declared {
     phase: Phase,
     /// The liveness or startup gate that withdrew the backend, until it passes again.
     culprit: Option<usize>,
+    /// Its workload has Pods, among which a declared address has no place.
+    pub(super) among_pods: bool,
 }
 
 impl Declared {
     pub(super) fn new(declaration: Declaration, cx: &mut Context<'_>) -> Self {
         let checks = declaration.plan.gates.iter().map(|gate| fresh(gate, &declaration)).collect();
-        let mut declared =
-            Self { declaration, checks, phase: Phase::Starting(cx.now), culprit: None };
+        let mut declared = Self {
+            declaration,
+            checks,
+            phase: Phase::Starting(cx.now),
+            culprit: None,
+            among_pods: false,
+        };
         declared.apply_reports(cx);
         declared
     }
@@ -179,14 +186,7 @@ impl Declared {
 
         let deadlines = plan.gates.iter().enumerate().flat_map(|(index, gate)| {
             let start = self.probing_starts(index);
-            let next = match start {
-                Some(start) if start <= cx.now => self.checks[index].drive(gate, cx),
-                _ => {
-                    self.checks[index].stop(cx);
-                    start
-                }
-            };
-            [next, self.allowance_end(index)]
+            [self.checks[index].drive_from(start, gate, cx), self.allowance_end(index)]
         });
         deadlines.flatten().min()
     }
@@ -195,13 +195,19 @@ impl Declared {
         self.checks.iter_mut().for_each(|check| check.stop(cx));
     }
 
+    /// Why it is neither probed nor routed to, whatever its gates.
+    fn exclusion(&self) -> Option<Reason> {
+        let outside = (!self.declaration.allowed).then_some(Reason::AddressNotAllowed);
+        outside.or(self.among_pods.then_some(Reason::WorkloadHasPods))
+    }
+
     /// From when the tracker probes this gate. `None` if, as things stand, it does not.
     fn probing_starts(&self, index: usize) -> Option<Time> {
         let plan = &self.declaration.plan;
         let gate = &plan.gates[index];
         let is_done = gate.kind == GateKind::Startup && self.checks[index].passed;
         let is_blocked = plan.startup_before(gate).is_some_and(|at| !self.checks[at].passed);
-        let may_probe = gate.action.is_some() && self.declaration.allowed;
+        let may_probe = gate.action.is_some() && self.exclusion().is_none();
         (may_probe && self.phase != Phase::Held && !is_done && !is_blocked)
             .then(|| self.declaration.declared_at + gate.timing.delay)
     }
@@ -236,15 +242,18 @@ impl Declared {
     }
 
     pub(super) fn status(&self, now: Time) -> Status {
-        if !self.declaration.allowed {
-            return Status::of(Reason::AddressNotAllowed);
+        if let Some(reason) = self.exclusion() {
+            return Status::of(reason);
         }
         let gates = &self.declaration.plan.gates;
         let waiting = (0..gates.len()).filter(|&index| !self.checks[index].passed);
         // A blocked gate is never the cause: the startup gate that blocks it is.
         let first_cause = || waiting.min_by_key(|&i| self.state(i, now) == GateState::Blocked);
         let Some(index) = self.culprit.or_else(first_cause) else {
-            return Status { warning: self.warning(), ..Status::of(Reason::GatesPassed) };
+            return Status {
+                warning: redirect_warning(gates, &self.checks),
+                ..Status::of(Reason::GatesPassed)
+            };
         };
         let reason = match (self.state(index, now), gates[index].kind) {
             (GateState::Delayed, _) => Reason::InitialDelay,
@@ -257,16 +266,9 @@ impl Declared {
         Status {
             gate: Some(gates[index].clone()),
             outcome: self.checks[index].outcome(),
-            held: self.phase == Phase::Held,
+            detail: (self.phase == Phase::Held).then_some(Detail::Held),
             ..Status::of(reason)
         }
-    }
-
-    fn warning(&self) -> Option<Warning> {
-        self.declaration.plan.gates.iter().zip(&self.checks).find_map(|(gate, check)| {
-            let outcome = check.outcome().filter(|o| matches!(o, Outcome::Redirected { .. }))?;
-            Some(Warning::Redirected(gate.clone(), outcome))
-        })
     }
 
     /// Whether the verdict rests on evidence, and not merely on a tracker that has just started
@@ -282,7 +284,7 @@ impl Declared {
             }
             _ => true,
         };
-        !self.declaration.allowed
+        self.exclusion().is_some()
             || !matches!(self.phase, Phase::Starting(_))
             || (0..self.checks.len()).any(is_known_to_wait)
     }
@@ -291,6 +293,7 @@ impl Declared {
         let gates = self.declaration.plan.gates.iter().zip(&self.checks).enumerate();
         let view = |(index, (gate, check)): (usize, (&Arc<Gate>, &Check))| GateView {
             gate: gate.clone(),
+            is_probed: gate.action.is_some(),
             state: self.state(index, now),
             since: check.since,
             last: check.last,

@@ -45,6 +45,15 @@ impl Outcome {
         matches!(self, Self::Passed | Self::Redirected { .. })
     }
 
+    /// Whether a connection to the backend was made.
+    pub(crate) fn got_through(self) -> bool {
+        use Failure::{ConnectTimeout, Refused, Reset, Unreachable};
+        !matches!(
+            self,
+            Self::NoSocket | Self::Failed(Refused | Reset | Unreachable | ConnectTimeout)
+        )
+    }
+
     pub(crate) fn is_failure(self) -> bool {
         matches!(self, Self::Failed(_))
     }

@@ -2,13 +2,15 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use readyline_proto::v1::{self, GateKind, Judge, Port, probe::Handler};
+use readyline_proto::v1::{self, EarlyRouting, GateKind, Judge, Port, probe::Handler};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Plan {
     /// The gates in the planner's order, then the liveness checks.
     pub(crate) gates: Vec<Arc<Gate>>,
     pub(crate) ports: Arc<[Port]>,
+    /// Whether a Pod may be admitted before it is Ready.
+    pub(crate) admits_early: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,6 +18,8 @@ pub(crate) struct Gate {
     pub(crate) id: String,
     pub(crate) container: String,
     pub(crate) kind: GateKind,
+    /// The type of the Pod's condition, if that is what it waits for.
+    pub(crate) condition: String,
     /// How the tracker probes it. `None` if the tracker is not its judge.
     pub(crate) action: Option<Action>,
     pub(crate) timing: Timing,
@@ -78,10 +82,13 @@ impl Plan {
 
 impl From<v1::Plan> for Plan {
     fn from(plan: v1::Plan) -> Self {
+        let admits_early =
+            matches!(plan.early_routing(), EarlyRouting::Full | EarlyRouting::Partial);
         let gates = plan.gates.into_iter().chain(plan.liveness_checks);
         Self {
             gates: gates.map(|gate| Arc::new(Gate::from(gate))).collect(),
             ports: plan.traffic_ports.into(),
+            admits_early,
         }
     }
 }
@@ -99,6 +106,7 @@ impl From<v1::Gate> for Gate {
             action: probe.handler.filter(|_| ours && !probe.has_unknown_fields).and_then(action),
             id: gate.id,
             container: gate.container,
+            condition: gate.condition_type,
             kind,
         }
     }

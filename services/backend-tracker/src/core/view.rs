@@ -12,7 +12,8 @@ use super::{Gate, Outcome, Time};
 /// A Pod's UID, or a declared backend's.
 pub(crate) type Uid = Arc<str>;
 
-/// A backend as routers see it. Immutable, and shared by all subscribers.
+/// A backend as routers see it. Immutable, and shared by all subscribers. `Display` gives the
+/// reason for its state in a sentence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct BackendView {
     pub(crate) identity: Arc<Identity>,
@@ -22,19 +23,21 @@ pub(crate) struct BackendView {
 }
 
 /// What a backend is and where, which seldom changes.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) uid: Uid,
     pub(crate) name: Box<str>,
     pub(crate) workload: Arc<WorkloadName>,
     pub(crate) source: BackendSource,
     pub(crate) revision_id: Arc<str>,
-    pub(crate) address: IpAddr,
+    pub(crate) node: Box<str>,
+    /// The primary address comes first.
+    pub(crate) addresses: Box<[IpAddr]>,
     pub(crate) ports: Arc<[Port]>,
 }
 
 /// A backend's verdict and its cause. Comparing two costs no allocation, since the core does it
-/// after every probe; `Display` makes the sentence.
+/// after every probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Status {
     pub(crate) reason: Reason,
@@ -42,15 +45,33 @@ pub(crate) struct Status {
     pub(crate) gate: Option<Arc<Gate>>,
     /// That gate's last result.
     pub(crate) outcome: Option<Outcome>,
-    /// Nothing is probed until the owner declares a new instance.
-    pub(crate) held: bool,
+    pub(crate) detail: Option<Detail>,
     pub(crate) warning: Option<Warning>,
+}
+
+/// What the reason alone does not say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// Nothing is probed until the owner declares a new instance.
+    Held,
+    /// A terminating Pod that is still Ready.
+    Draining,
+    NoPlan,
+    Observing,
+    Stale,
+    SharedAddress,
+    LinkLocal,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Warning {
     /// A gate passed on a redirect, which says little about the backend.
     Redirected(Arc<Gate>, Outcome),
+    /// The Pod turned Ready, and no probe had ever connected to it.
+    NeverReached(Arc<Gate>, Option<Outcome>),
+    /// The Pod turned Ready while its serving port was refusing connections.
+    ServingPortRefused(u16),
+    NoPorts,
 }
 
 /// A backend and the state of each of its gates.
@@ -63,58 +84,113 @@ pub(crate) struct Explanation {
 #[derive(Debug)]
 pub(crate) struct GateView {
     pub(crate) gate: Arc<Gate>,
+    /// The tracker is its judge.
+    pub(crate) is_probed: bool,
     pub(crate) state: GateState,
     pub(crate) since: Time,
     pub(crate) last: Option<(Outcome, Time)>,
     pub(crate) attempts: u64,
 }
 
-impl Status {
-    pub(crate) fn of(reason: Reason) -> Self {
-        Self { reason, gate: None, outcome: None, held: false, warning: None }
-    }
-
-    pub(crate) fn is_ready(&self) -> bool {
-        self.reason == Reason::GatesPassed
+impl Identity {
+    /// The one address that is probed.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        self.addresses.first().copied()
     }
 }
 
-impl fmt::Display for Status {
+impl Status {
+    pub(crate) fn of(reason: Reason) -> Self {
+        Self { reason, gate: None, outcome: None, detail: None, warning: None }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.reason, Reason::GatesPassed | Reason::KubernetesReady)
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.is_ready() || self.detail == Some(Detail::Draining)
+    }
+}
+
+impl BackendView {
+    pub(crate) fn is_pod(&self) -> bool {
+        self.identity.source == BackendSource::Pod
+    }
+
+    pub(crate) fn is_early(&self) -> bool {
+        self.is_pod() && self.status.reason == Reason::GatesPassed
+    }
+
+    /// No probe vouches for a second address, so routers get it only on Kubernetes' word.
+    pub(crate) fn addresses(&self) -> &[IpAddr] {
+        let all = &self.identity.addresses;
+        if self.status.is_serving() && !self.is_early() { all } else { &all[..all.len().min(1)] }
+    }
+}
+
+impl fmt::Display for BackendView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(gate) = &self.gate {
+        let Status { reason, gate, outcome, detail, .. } = &self.status;
+        if let Some(gate) = gate {
             write!(f, "{} ({}) ", gate.id, gate.target)?;
         }
-        let delay = self.gate.as_ref().map_or(0, |gate| gate.timing.delay.as_secs());
-        let needs_more_passes = self.outcome.is_some_and(Outcome::is_pass);
-        match self.reason {
-            Reason::GatesPassed => f.write_str("every gate has passed")?,
-            Reason::KubernetesReady => f.write_str("Kubernetes says that it is ready")?,
-            Reason::InitialDelay => write!(f, "waits out its initial delay of {delay} s")?,
-            Reason::Probing | Reason::ReadinessFailed if needs_more_passes => {
+        let is_reported = gate.as_ref().is_some_and(|gate| gate.action.is_none());
+        let delay;
+        f.write_str(match reason {
+            Reason::GatesPassed if self.is_pod() => {
+                "every gate has passed on direct probes, ahead of Kubernetes"
+            }
+            Reason::GatesPassed => "every gate has passed",
+            Reason::KubernetesReady => "Kubernetes says that it is Ready",
+            Reason::InitialDelay => {
+                let seconds = gate.as_ref().map_or(0, |gate| gate.timing.delay.as_secs());
+                delay = format!("waits out its initial delay of {seconds} s");
+                &delay
+            }
+            Reason::Probing | Reason::ReadinessFailed if outcome.is_some_and(Outcome::is_pass) => {
                 return f.write_str("has passed, but not yet successThreshold times in a row");
             }
-            Reason::Probing => f.write_str("has not passed yet")?,
-            Reason::AwaitingReport => f.write_str("waits for the backend's owner to report it")?,
-            Reason::StartupFailed if self.outcome.is_some() => {
-                f.write_str("did not pass within its allowance")?;
-            }
+            Reason::Probing => "has not passed yet",
+            Reason::AwaitingReport if self.is_pod() => "waits for the kubelet",
+            Reason::AwaitingReport => "waits for the backend's owner to report it",
+            Reason::StartupFailed if !is_reported => "did not pass within its allowance",
             Reason::ReadinessFailed | Reason::LivenessFailed | Reason::StartupFailed => {
-                let reported = self.gate.as_ref().is_some_and(|gate| gate.action.is_none());
-                f.write_str(if reported { "was reported failed" } else { "failed" })?;
+                if is_reported {
+                    "was reported failed"
+                } else {
+                    "failed"
+                }
             }
-            Reason::AddressNotAllowed => {
-                f.write_str("its address is outside the tracker's --declared-cidrs")?;
-            }
-            Reason::Removed => f.write_str("removed")?,
-            Reason::Unspecified => {}
-        }
-        if let Some(outcome) = self.outcome {
-            write!(f, ": {outcome}")?;
-        }
-        if self.held {
-            f.write_str("; probing has stopped until a new instance is declared")?;
-        }
-        Ok(())
+            Reason::AddressNotAllowed => "its address is outside the tracker's --declared-cidrs",
+            Reason::WorkloadHasPods => "its workload has Pods, so no declared address may join it",
+            Reason::AwaitingAddress => "waits for an IP address",
+            Reason::ContainerNotRunning if gate.is_some() => "waits for the container to run",
+            Reason::ContainerNotRunning => "waits for its containers to run",
+            Reason::AwaitingKubernetes => "waits for Kubernetes to say that it is Ready",
+            Reason::KubernetesNotReady => "Kubernetes has withdrawn it",
+            Reason::KubeletSilent => "it was admitted early, but the kubelet did not agree in time",
+            Reason::Terminating => "it is being deleted",
+            Reason::Finished => "it has finished",
+            Reason::Removed => "removed",
+            Reason::Unspecified => "",
+        })?;
+        outcome.iter().try_for_each(|outcome| write!(f, ": {outcome}"))?;
+        detail.iter().try_for_each(|detail| write!(f, "; {detail}"))
+    }
+}
+
+impl fmt::Display for Detail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Held => "probing has stopped until a new instance is declared",
+            Self::Draining => "it can still finish requests",
+            Self::NoPlan => "revision-state has given no plan for it yet",
+            Self::Observing => "every gate has passed, but --early-routing is observe",
+            Self::Stale => "every gate has passed, but the watch on Pods is lost",
+            Self::SharedAddress => "another Pod has the same address, so a probe proves nothing",
+            Self::LinkLocal => "its address is one that the tracker never dials",
+        })
     }
 }
 
@@ -122,6 +198,17 @@ impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Redirected(gate, outcome) => write!(f, "{} {outcome}", gate.id),
+            Self::NeverReached(gate, outcome) => {
+                write!(f, "direct probes never got through before it was Ready ({}", gate.target)?;
+                outcome.iter().try_for_each(|outcome| write!(f, ": {outcome}"))?;
+                f.write_str("); the port was closed, or a network policy keeps the tracker out")
+            }
+            Self::ServingPortRefused(port) => {
+                write!(f, "its serving port {port} refused connections when it turned Ready")
+            }
+            Self::NoPorts => f.write_str(
+                "it has no traffic port; declare one, or name it in the annotation readyline.dev/port",
+            ),
         }
     }
 }

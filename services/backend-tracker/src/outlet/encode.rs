@@ -1,8 +1,12 @@
 //! Turns the core's views into the API's messages.
 
 use readyline_proto::{
+    WorkloadName,
     time::{Timestamp, to_timestamp},
-    v1::{Backend, BackendExplanation, GateStatus, Judge, ProbeOutcome, ProbeResult},
+    v1::{
+        Backend, BackendExplanation, GateStatus, Judge, ProbeOutcome, ProbeResult, Reason,
+        WorkloadStatus,
+    },
 };
 
 use crate::{
@@ -17,17 +21,18 @@ pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
         name: identity.name.to_string(),
         workload: identity.workload.to_string(),
         revision_id: identity.revision_id.to_string(),
-        addresses: vec![identity.address.to_string()],
+        node: identity.node.to_string(),
+        addresses: view.addresses().iter().map(ToString::to_string).collect(),
         ports: identity.ports.to_vec(),
         ready: Some(status.is_ready()),
-        serving: Some(status.is_ready()),
-        terminating: Some(false),
+        serving: Some(status.is_serving()),
+        terminating: Some(status.reason == Reason::Terminating),
+        early: view.is_early(),
         reason: status.reason.into(),
-        message: status.to_string(),
+        message: view.to_string(),
         update_time: timestamp(*updated, clock),
         source: identity.source.into(),
         warnings: status.warning.iter().map(ToString::to_string).collect(),
-        ..Backend::default()
     }
 }
 
@@ -40,8 +45,30 @@ pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExp
     }
 }
 
+pub(super) fn workload_status<'a>(
+    workload: &WorkloadName,
+    views: impl Iterator<Item = &'a BackendView> + Clone,
+    stale: bool,
+) -> WorkloadStatus {
+    let count = |is: fn(&BackendView) -> bool| {
+        i32::try_from(views.clone().filter(|view| is(view)).count()).ok()
+    };
+    WorkloadStatus {
+        workload: workload.to_string(),
+        routable: count(|view| view.status.is_ready()),
+        early: count(BackendView::is_early),
+        waiting: count(|view| !view.status.is_ready() && !is_ending(view)),
+        ending: count(is_ending),
+        stale: Some(stale),
+    }
+}
+
+fn is_ending(view: &BackendView) -> bool {
+    matches!(view.status.reason, Reason::Terminating | Reason::Finished)
+}
+
 fn gate_status(view: &GateView, clock: Clock) -> GateStatus {
-    let judge = if view.gate.action.is_some() { Judge::Tracker } else { Judge::Kubelet };
+    let judge = if view.is_probed { Judge::Tracker } else { Judge::Kubelet };
     GateStatus {
         gate: view.gate.id.clone(),
         kind: view.gate.kind.into(),

@@ -9,9 +9,9 @@ use std::{
     task::Waker,
 };
 
-use readyline_proto::WorkloadName;
+use readyline_proto::{WorkloadName, v1::WorkloadStatus};
 
-use super::backlog::Backlog;
+use super::{Coverage, Source, backlog::Backlog, coverage::Scope, encode};
 use crate::core::{BackendView, Uid};
 
 /// Five times the streams that one tracker is sized for.
@@ -21,17 +21,13 @@ pub(super) const MIN_BACKLOG_LIMIT: usize = 1024;
 /// Bounds the time for which one subscriber holds the lock.
 const CHANGES_PER_TURN: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Scope {
-    Workload(WorkloadName),
-    Namespace(String),
-    Everything,
-}
-
 /// Why the hub does not answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
-    NotSynced,
+    /// It has not had this.
+    NotSynced(String),
+    /// This namespace is not among the tracker's.
+    NotWatched(String),
     Draining,
     TooManySubscribers,
 }
@@ -44,15 +40,14 @@ pub(super) enum Delivery {
     Staleness(bool),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Hub(Arc<Mutex<State>>);
 
 type SubscriberId = u64;
 
 #[derive(Debug, Default)]
 struct State {
-    synced: bool,
-    stale: bool,
+    coverage: Coverage,
     draining: bool,
     views_by_workload: HashMap<Arc<WorkloadName>, HashMap<Uid, Arc<BackendView>>>,
     unsettled: HashSet<Arc<WorkloadName>>,
@@ -87,6 +82,10 @@ pub(super) struct Subscription {
 }
 
 impl Hub {
+    pub(crate) fn new(coverage: Coverage) -> Self {
+        Self(Arc::new(Mutex::new(State { coverage, ..State::default() })))
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -119,15 +118,12 @@ impl Hub {
         state.for_audience(workload, Subscriber::wake);
     }
 
-    /// The state is complete and current.
-    pub(crate) fn mark_synced(&self) {
+    /// Notes that all that `source` has is here, or why it may not be.
+    pub(crate) fn set_standing(&self, source: Source, outcome: Result<(), String>) {
         let mut state = self.lock();
-        state.synced = true;
-        state.set_stale(false);
-    }
-
-    pub(crate) fn mark_stale(&self) {
-        self.lock().set_stale(true);
+        if state.coverage.set(source, outcome) {
+            state.subscribers.values_mut().for_each(Subscriber::wake);
+        }
     }
 
     /// Ends every stream, so that routers move to another replica.
@@ -137,15 +133,34 @@ impl Hub {
         state.subscribers.values_mut().for_each(Subscriber::wake);
     }
 
-    /// Whether the state is stale, if it may be shown at all.
-    pub(super) fn staleness(&self) -> Result<bool, Refusal> {
+    /// Whether what is known of `scope` is stale, if it may be shown at all.
+    pub(super) fn staleness(&self, scope: &Scope) -> Result<bool, Refusal> {
+        Ok(self.lock().staleness(scope)?.unwrap_or(true))
+    }
+
+    /// The first `limit` workloads of `scope` that follow `after`.
+    pub(super) fn workloads(
+        &self,
+        scope: &Scope,
+        after: Option<&WorkloadName>,
+        limit: usize,
+    ) -> Vec<WorkloadStatus> {
         let state = self.lock();
-        state.check_open().map(|()| state.stale)
+        let is_wanted =
+            |workload: &WorkloadName| scope.contains(workload) && Some(workload) > after;
+        let mut found: Vec<_> =
+            state.views_by_workload.iter().filter(|(name, _)| is_wanted(name)).collect();
+        found.sort_unstable_by_key(|(name, _)| *name);
+        let statuses = found.into_iter().take(limit).map(|(name, views)| {
+            let is_current = state.staleness(&Scope::Workload((**name).clone())) == Ok(Some(false));
+            encode::workload_status(name, views.values().map(|view| &**view), !is_current)
+        });
+        statuses.collect()
     }
 
     pub(super) fn subscribe(&self, scope: Scope) -> Result<Subscription, Refusal> {
         let mut state = self.lock();
-        state.check_open()?;
+        state.staleness(&scope)?;
         if state.subscribers.len() >= MAX_SUBSCRIBERS {
             return Err(Refusal::TooManySubscribers);
         }
@@ -158,27 +173,20 @@ impl Hub {
 }
 
 impl State {
-    fn check_open(&self) -> Result<(), Refusal> {
-        match (self.draining, self.synced) {
-            (true, _) => Err(Refusal::Draining),
-            (_, false) => Err(Refusal::NotSynced),
-            _ => Ok(()),
+    fn staleness(&self, scope: &Scope) -> Result<Option<bool>, Refusal> {
+        if self.draining {
+            return Err(Refusal::Draining);
         }
-    }
-
-    fn set_stale(&mut self, stale: bool) {
-        if std::mem::replace(&mut self.stale, stale) != stale {
-            self.subscribers.values_mut().for_each(Subscriber::wake);
-        }
+        let views =
+            if let Scope::Workload(name) = scope { self.views_by_workload.get(name) } else { None };
+        let has_pods = views.is_some_and(|views| views.values().any(|view| view.is_pod()));
+        self.coverage.staleness(scope, has_pods)
     }
 
     fn fan_out(&mut self, view: &Arc<BackendView>) {
         self.for_audience(&view.identity.workload, |subscriber| {
-            let Some(backlog) = &mut subscriber.backlog else { return };
-            backlog.push(view);
-            if backlog.len() > subscriber.backlog_limit {
-                subscriber.backlog = None;
-            }
+            subscriber.backlog.iter_mut().for_each(|backlog| backlog.push(view));
+            subscriber.backlog.take_if(|backlog| backlog.len() > subscriber.backlog_limit);
             subscriber.wake();
         });
     }
@@ -194,20 +202,14 @@ impl State {
 
     /// `None` while a workload in `scope` is unsettled.
     fn snapshot(&self, scope: &Scope) -> Option<Vec<Arc<BackendView>>> {
-        let namespace = match scope {
-            Scope::Workload(workload) if self.unsettled.contains(workload) => return None,
-            Scope::Workload(workload) => {
-                let views = self.views_by_workload.get(workload);
-                return Some(views.into_iter().flat_map(HashMap::values).cloned().collect());
-            }
-            Scope::Namespace(namespace) => Some(namespace),
-            Scope::Everything => None,
-        };
-        let covers = |workload: &WorkloadName| namespace.is_none_or(|n| n == workload.namespace());
-        if self.unsettled.iter().any(|workload| covers(workload)) {
+        if self.unsettled.iter().any(|workload| scope.contains(workload)) {
             return None;
         }
-        let workloads = self.views_by_workload.iter().filter(|(workload, _)| covers(workload));
+        if let Scope::Workload(workload) = scope {
+            let views = self.views_by_workload.get(workload);
+            return Some(views.into_iter().flat_map(HashMap::values).cloned().collect());
+        }
+        let workloads = self.views_by_workload.iter().filter(|(name, _)| scope.contains(name));
         Some(workloads.flat_map(|(_, views)| views.values()).cloned().collect())
     }
 }
@@ -244,10 +246,12 @@ impl Subscription {
     /// The next thing to send. With `Ok(None)`, `waker` is woken once there may be something.
     pub(super) fn poll(&self, waker: &Waker) -> Result<Option<Delivery>, Refusal> {
         let mut state = self.hub.lock();
-        state.check_open()?;
-        let stale = state.stale;
+        let staleness = state.staleness(&self.scope)?;
+        let stale = staleness.unwrap_or(true);
         let is_owed_snapshot = state.subscribers.get(&self.id).is_some_and(|s| s.backlog.is_none());
-        let snapshot = is_owed_snapshot.then(|| state.snapshot(&self.scope)).flatten();
+        let snapshot = (is_owed_snapshot && staleness.is_some())
+            .then(|| state.snapshot(&self.scope))
+            .flatten();
         let subscriber = state.subscribers.entry(self.id).or_default();
 
         if let Some(views) = snapshot {
@@ -269,7 +273,7 @@ impl Subscription {
     }
 
     pub(super) fn is_stale(&self) -> bool {
-        self.hub.lock().stale
+        self.hub.staleness(&self.scope).unwrap_or(true)
     }
 }
 

@@ -2,6 +2,7 @@
 //! that streams from it.
 
 mod backlog;
+mod coverage;
 mod encode;
 mod hub;
 mod service;
@@ -9,5 +10,6 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use coverage::{Coverage, Source};
 pub(crate) use hub::Hub;
 pub(crate) use service::Service;

@@ -3,8 +3,9 @@
 use readyline_proto::{
     WorkloadName, check_namespace,
     v1::{
-        ExplainWorkloadRequest, ExplainWorkloadResponse, WatchBackendsRequest,
-        backend_tracker_server::BackendTracker, watch_backends_request,
+        ExplainWorkloadRequest, ExplainWorkloadResponse, ListWorkloadsRequest,
+        ListWorkloadsResponse, WatchBackendsRequest, backend_tracker_server::BackendTracker,
+        watch_backends_request,
     },
 };
 use readyline_serve::invalid_argument;
@@ -12,8 +13,10 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
 use super::{
-    Hub, encode,
-    hub::{MAX_SUBSCRIBERS, Refusal, Scope},
+    Hub,
+    coverage::Scope,
+    encode,
+    hub::{MAX_SUBSCRIBERS, Refusal},
     stream::BackendStream,
 };
 use crate::{clock::Clock, driver::Input};
@@ -40,10 +43,7 @@ impl BackendTracker for Service {
             Some(watch_backends_request::Scope::Workload(name)) => {
                 Scope::Workload(workload(&name)?)
             }
-            Some(watch_backends_request::Scope::Namespace(name)) => {
-                check_namespace(&name).map_err(|error| invalid_argument("namespace", error))?;
-                Scope::Namespace(name)
-            }
+            Some(watch_backends_request::Scope::Namespace(name)) => namespace(name)?,
             None => Scope::Everything,
         };
         Ok(Response::new(BackendStream::new(self.hub.subscribe(scope)?, self.clock)))
@@ -55,12 +55,8 @@ impl BackendTracker for Service {
     ) -> Result<Response<ExplainWorkloadResponse>, Status> {
         let request = request.into_inner();
         let workload = workload(&request.workload)?;
-        let page_size = match usize::try_from(request.page_size) {
-            Ok(0) => DEFAULT_PAGE_SIZE,
-            Ok(size) => size.min(MAX_PAGE_SIZE),
-            Err(_) => return Err(invalid_argument("page_size", "must not be negative")),
-        };
-        let stale = self.hub.staleness()?;
+        let page_size = page_size(request.page_size)?;
+        let stale = self.hub.staleness(&Scope::Workload(workload.clone()))?;
 
         // One more than a page shows whether there is another.
         let (reply, answer) = oneshot::channel();
@@ -68,17 +64,51 @@ impl BackendTracker for Service {
             Input::Explain { workload, after: request.page_token, limit: page_size + 1, reply };
         self.inputs.send(question).await.map_err(|_| Refusal::Draining)?;
         let mut page = answer.await.map_err(|_| Refusal::Draining)?;
-        let has_more = page.len() > page_size;
-        page.truncate(page_size);
-        let last = page.last().filter(|_| has_more);
+        let next_page_token =
+            end_page(&mut page, page_size, |last| last.view.identity.uid.to_string());
         Ok(Response::new(ExplainWorkloadResponse {
-            next_page_token: last
-                .map(|last| last.view.identity.uid.to_string())
-                .unwrap_or_default(),
+            next_page_token,
             backends: page.iter().map(|one| encode::explanation(one, self.clock)).collect(),
             stale,
         }))
     }
+
+    async fn list_workloads(
+        &self,
+        request: Request<ListWorkloadsRequest>,
+    ) -> Result<Response<ListWorkloadsResponse>, Status> {
+        let ListWorkloadsRequest { namespace: name, page_size: size, page_token } =
+            request.into_inner();
+        let scope = if name.is_empty() { Scope::Everything } else { namespace(name)? };
+        let after =
+            (!page_token.is_empty()).then(|| page_token.parse::<WorkloadName>()).transpose();
+        let after =
+            after.map_err(|_| invalid_argument("page_token", "expected a next_page_token"))?;
+        let (size, stale) = (page_size(size)?, self.hub.staleness(&scope)?);
+        let mut workloads = self.hub.workloads(&scope, after.as_ref(), size + 1);
+        let next_page_token = end_page(&mut workloads, size, |last| last.workload.clone());
+        Ok(Response::new(ListWorkloadsResponse { workloads, next_page_token, stale }))
+    }
+}
+
+fn page_size(asked: i32) -> Result<usize, Status> {
+    match usize::try_from(asked) {
+        Ok(0) => Ok(DEFAULT_PAGE_SIZE),
+        Ok(size) => Ok(size.min(MAX_PAGE_SIZE)),
+        Err(_) => Err(invalid_argument("page_size", "must not be negative")),
+    }
+}
+
+/// Cuts `items` to `size`, and returns the next page's token if that left any out.
+fn end_page<T>(items: &mut Vec<T>, size: usize, token: impl Fn(&T) -> String) -> String {
+    let has_more = items.len() > size;
+    items.truncate(size);
+    items.last().filter(|_| has_more).map(token).unwrap_or_default()
+}
+
+fn namespace(name: String) -> Result<Scope, Status> {
+    check_namespace(&name).map_err(|error| invalid_argument("namespace", error))?;
+    Ok(Scope::Namespace(name))
 }
 
 fn workload(name: &str) -> Result<WorkloadName, Status> {
@@ -88,9 +118,12 @@ fn workload(name: &str) -> Result<WorkloadName, Status> {
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::NotSynced => {
-                Self::unavailable("the tracker has not had its first sync from revision-state yet")
+            Refusal::NotSynced(what) => {
+                Self::unavailable(format!("the tracker has not had its {what}"))
             }
+            Refusal::NotWatched(namespace) => Self::failed_precondition(format!(
+                "the tracker does not watch the namespace {namespace}; see its --namespace"
+            )),
             Refusal::Draining => Self::unavailable("the tracker is shutting down"),
             Refusal::TooManySubscribers => Self::resource_exhausted(format!(
                 "the tracker already has its limit of {MAX_SUBSCRIBERS} streams"

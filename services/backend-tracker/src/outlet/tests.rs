@@ -7,8 +7,9 @@ use readyline_proto::v1::{Backend, Reason, watch_backends_response::Event};
 use tonic::Code;
 
 use super::{
-    Hub,
-    hub::{MIN_BACKLOG_LIMIT, Refusal, Scope},
+    Coverage, Hub, Source,
+    coverage::Scope,
+    hub::{MIN_BACKLOG_LIMIT, Refusal},
     stream::BackendStream,
 };
 use crate::{
@@ -22,8 +23,8 @@ fn view(workload: &str, uid: &str, reason: Reason) -> Arc<BackendView> {
 }
 
 fn synced_hub() -> Hub {
-    let hub = Hub::default();
-    hub.mark_synced();
+    let hub = Hub::new(Coverage::default());
+    hub.set_standing(Source::Store, Ok(()));
     hub
 }
 
@@ -60,9 +61,9 @@ fn summary(stream: &mut BackendStream) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_answered_before_the_first_sync() {
-    let hub = Hub::default();
-    hub.mark_stale();
-    assert_eq!(hub.subscribe(Scope::Everything).unwrap_err(), Refusal::NotSynced);
+    let hub = Hub::new(Coverage::default());
+    hub.set_standing(Source::Store, Err("down".into()));
+    assert!(matches!(hub.subscribe(Scope::Everything), Err(Refusal::NotSynced(_))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,10 +153,10 @@ async fn heartbeats_come_every_five_seconds_and_when_staleness_changes() {
     tokio::time::advance(Duration::from_millis(200)).await;
     assert_eq!(summary(&mut stream), ["heartbeat stale=false"]);
 
-    hub.mark_stale();
+    hub.set_standing(Source::Store, Err("down".into()));
     assert_eq!(summary(&mut stream), ["heartbeat stale=true"]);
     hub.update(view("shop/web", "a", Reason::GatesPassed));
-    hub.mark_synced();
+    hub.set_standing(Source::Store, Ok(()));
     assert_eq!(summary(&mut stream), ["updated[a] removed[]", "heartbeat stale=false"]);
 }
 
@@ -166,4 +167,18 @@ async fn draining_ends_a_stream_with_unavailable() {
     events(&mut stream);
     hub.drain();
     assert_eq!(stream.next().await.unwrap().unwrap_err().code(), Code::Unavailable);
+}
+
+#[test]
+fn workloads_are_counted_and_paged_in_order() {
+    let hub = synced_hub();
+    hub.update(view("shop/web", "a", Reason::GatesPassed));
+    hub.update(view("shop/web", "b", Reason::Probing));
+    hub.update(view("shop/web", "c", Reason::Terminating));
+    hub.update(view("shop/cart", "d", Reason::Probing));
+    hub.update(view("blog/web", "e", Reason::Probing));
+    let shop = Scope::Namespace("shop".into());
+    assert_eq!(hub.workloads(&shop, None, 1)[0].workload, "shop/cart");
+    let [web] = &hub.workloads(&shop, Some(&"shop/cart".parse().unwrap()), 9)[..] else { panic!() };
+    assert_eq!((web.routable(), web.waiting(), web.ending(), web.stale()), (1, 1, 1, false));
 }

@@ -28,13 +28,20 @@ pub(super) struct Mirror {
     backends_by_name: HashMap<String, DeclaredBackend>,
     changed: BTreeSet<String>,
     removed: Vec<Uid>,
+    /// The version of the planner behind the latest revision of a Pod.
+    pod_planner_version: Option<String>,
+    /// Revisions of Pods have been compiled again.
+    pub(super) pod_plans_outdated: bool,
 }
 
 impl Mirror {
     pub(super) fn apply(&mut self, change: Change) {
         match change {
             Change::Revision(revision) => {
-                if let (RevisionOrigin::Manifest, Some(plan)) = (revision.origin(), revision.plan) {
+                if revision.origin() == RevisionOrigin::Pod {
+                    let old = self.pod_planner_version.replace(revision.planner_version);
+                    self.pod_plans_outdated |= old.is_some() && old != self.pod_planner_version;
+                } else if let Some(plan) = revision.plan {
                     self.set_plan(revision.name, &revision.revision_id, Plan::from(plan));
                 }
             }
@@ -106,7 +113,8 @@ impl Mirror {
                 workload: Arc::new(workload),
                 source: BackendSource::Declared,
                 revision_id: backend.revision_id.as_str().into(),
-                address,
+                node: Box::default(),
+                addresses: [address].into(),
                 ports: plan.ports.clone(),
             }),
             plan: plan.clone(),

@@ -1,20 +1,17 @@
 //! Follows revision-state for as long as the tracker runs, resuming wherever it was cut off.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, mem, time::Duration};
 
 use readyline_proto::{
     limits::{RESPONSE_BYTES, WATCH_PROGRESS_INTERVAL},
     v1::{EventBatch, SyncTrackerRequest, revision_state_client::RevisionStateClient},
 };
 use readyline_serve::{DeclaredCidrs, error_chain};
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, time::timeout};
 use tonic::{Code, Status, transport::Channel};
 
-use super::mirror::Mirror;
-use crate::{clock::Clock, driver::Input};
+use super::{Backoff, mirror::Mirror};
+use crate::{clock::Clock, driver::Input, outlet::Source};
 
 /// Two missed progress batches and some slack.
 const SILENCE: Duration =
@@ -26,6 +23,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 pub(crate) struct StoreSource {
     client: RevisionStateClient<Channel>,
     cidrs: DeclaredCidrs,
+    /// Empty means all.
+    namespaces: Vec<String>,
     clock: Clock,
     inputs: mpsc::Sender<Input>,
     mirror: Mirror,
@@ -33,26 +32,31 @@ pub(crate) struct StoreSource {
     resume_token: String,
     /// The core has yet to be given the listing that is in `mirror`.
     is_listing: bool,
-    /// The next pause before retrying. `None` while all is well.
-    retry: Option<Duration>,
+    has_listed: bool,
+    is_lost: bool,
+    backoff: Backoff,
 }
 
 impl StoreSource {
     pub(crate) fn new(
         store: Channel,
         cidrs: DeclaredCidrs,
+        namespaces: Vec<String>,
         clock: Clock,
         inputs: mpsc::Sender<Input>,
     ) -> Self {
         Self {
             client: RevisionStateClient::new(store).max_decoding_message_size(RESPONSE_BYTES),
             cidrs,
+            namespaces,
             clock,
             inputs,
             mirror: Mirror::default(),
             resume_token: String::new(),
             is_listing: true,
-            retry: None,
+            has_listed: false,
+            is_lost: false,
+            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
         }
     }
 
@@ -62,16 +66,14 @@ impl StoreSource {
             if status.code() == Code::OutOfRange {
                 self.resume_token.clear();
             }
-            if self.retry.is_none() {
+            if !mem::replace(&mut self.is_lost, true) {
+                let cause = error_chain(&status);
                 tracing::warn!(
-                    "no watch on revision-state, so declared backends stay as they are: {}",
-                    error_chain(&status)
+                    "no watch on revision-state, so declared backends stay as they are: {cause}"
                 );
-                _ = self.inputs.send(Input::StoreLost).await;
+                _ = self.inputs.send(Input::Lost(Source::Store, cause)).await;
             }
-            let pause = self.retry.unwrap_or(FIRST_RETRY);
-            self.retry = Some((pause * 2).min(LONGEST_RETRY));
-            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            self.backoff.wait().await;
         }
     }
 
@@ -97,14 +99,25 @@ impl StoreSource {
         if !batch.caught_up || self.resume_token.is_empty() {
             return;
         }
-        let (declared, removed) = self.mirror.take_changes(&self.cidrs, self.clock);
-        let input = if std::mem::take(&mut self.is_listing) {
+        let (mut declared, removed) = self.mirror.take_changes(&self.cidrs, self.clock);
+        declared.retain(|one| {
+            let namespace = one.identity.workload.namespace();
+            self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
+        });
+        let is_listing = mem::take(&mut self.is_listing);
+        // A second listing may be of another store, which lacks the revisions of our Pods.
+        let is_relisting = is_listing && mem::replace(&mut self.has_listed, true);
+        if mem::take(&mut self.mirror.pod_plans_outdated) || is_relisting {
+            _ = self.inputs.send(Input::PlansOutdated).await;
+        }
+        let input = if is_listing {
             Input::Listed(declared)
         } else {
             Input::CaughtUp { declared, removed }
         };
         _ = self.inputs.send(input).await;
-        if self.retry.take().is_some() {
+        self.backoff.reset();
+        if mem::take(&mut self.is_lost) {
             tracing::info!("caught up with revision-state");
         }
     }

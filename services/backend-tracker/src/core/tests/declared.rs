@@ -41,7 +41,7 @@ fn the_initial_delay_is_a_floor() {
     let mut world =
         World::of(&declaration([gate(READINESS).delay(60)]), |_, t| opening_at(1000, t));
     assert_eq!(world.run_until(59_999).reason(), Reason::InitialDelay);
-    assert_eq!(world.probes(READINESS), []);
+    assert_eq!(world.probes(READINESS), [0; 0]);
     assert_eq!(world.run_until(61_000).turns(), [(60_000, true)]);
 }
 
@@ -68,7 +68,7 @@ fn three_failures_withdraw_and_two_do_not() {
     let fails = |time| matches!(time, 2000 | 3000 | 5000 | 6000 | 7000);
     let mut world = World::of(&declared, move |_, t| if fails(t) { BUSY } else { PASS });
     assert_eq!(world.run_until(7000).reason(), Reason::ReadinessFailed);
-    assert_eq!(world.status().to_string(), "app/readiness (TCP :8080) failed: HTTP 503");
+    assert_eq!(world.sentence(), "app/readiness (TCP :8080) failed: HTTP 503");
     assert_eq!(world.run_until(12_000).turns(), [(1000, true), (7000, false), (9000, true)]);
 }
 
@@ -136,8 +136,8 @@ fn a_spent_startup_allowance_holds_a_named_instance() {
     let mut world = World::of(&first, |_, time| opening_at(5000, time));
     assert_eq!(world.run_until(3999).reason(), Reason::Probing);
     assert_eq!(world.run_until(60_000).reason(), Reason::StartupFailed);
-    assert!(world.status().held);
-    assert_eq!(after(world.probes(STARTUP), 4000), []);
+    assert_eq!(world.status().detail, Some(Detail::Held));
+    assert_eq!(after(world.probes(STARTUP), 4000), [0; 0]);
     assert_eq!(world.tracker.next_deadline(), None);
 
     world.declare(&next_instance(&first, 60_000));
@@ -181,8 +181,8 @@ fn a_gate_that_the_tracker_cannot_judge_waits_for_its_report() {
     let declared = declaration([gate(READINESS), gate("side/readiness").exec()]);
     let mut world = World::of(&declared, |_, time| opening_at(100, time));
     assert_eq!(world.run_until(5000).reason(), Reason::AwaitingReport);
-    assert!(world.status().to_string().starts_with("side/readiness (exec) waits"));
-    assert_eq!(world.probes("side/readiness"), []);
+    assert!(world.sentence().starts_with("side/readiness (exec) waits"));
+    assert_eq!(world.probes("side/readiness"), [0; 0]);
 
     world.declare(&reporting(&declared, "side/readiness", true));
     world.run_until(6000).declare(&reporting(&declared, "side/readiness", false));
@@ -201,7 +201,7 @@ fn a_reported_liveness_failure_holds_a_named_instance_on_a_fresh_tracker_too() {
     assert_eq!(World::of(&declared, |_, _| PASS).run_until(1).turns(), [(0, true)]);
     let mut world = World::of(&reporting(&declared, LIVENESS, false), |_, _| PASS);
     assert_eq!(world.run_until(5000).reason(), Reason::LivenessFailed);
-    assert_eq!(world.probes(READINESS), []);
+    assert_eq!(world.probes(READINESS), [0; 0]);
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn a_recompiled_plan_keeps_what_has_passed() {
 
 #[test]
 fn a_restarted_tracker_gives_no_snapshot_until_it_knows() {
-    let backend = |workload, uid, spec: Spec| Declaration {
+    let backend = |workload, uid, spec: GateSpec| Declaration {
         identity: identity(workload, uid),
         ..declaration([spec])
     };

@@ -2,7 +2,10 @@
 
 mod declared;
 mod pace;
+mod pods;
 mod random;
+mod simulation;
+mod traces;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -31,9 +34,9 @@ fn millis(time: Time) -> u64 {
 
 /// A gate in the making, with Kubernetes' defaults.
 #[derive(Clone)]
-pub(crate) struct Spec(pub(crate) v1::Gate);
+pub(crate) struct GateSpec(pub(crate) v1::Gate);
 
-pub(crate) fn gate(id: &str) -> Spec {
+pub(crate) fn gate(id: &str) -> GateSpec {
     let (container, kind) = id.split_once('/').unwrap();
     let kind = GateKind::from_str_name(&format!("GATE_KIND_{}", kind.to_uppercase())).unwrap();
     let probe = v1::Probe {
@@ -45,7 +48,7 @@ pub(crate) fn gate(id: &str) -> Spec {
         ..Default::default()
     };
     let is_probe = kind != GateKind::Running;
-    Spec(v1::Gate {
+    GateSpec(v1::Gate {
         id: id.into(),
         container: container.into(),
         kind: kind.into(),
@@ -55,7 +58,7 @@ pub(crate) fn gate(id: &str) -> Spec {
     })
 }
 
-impl Spec {
+impl GateSpec {
     fn with(mut self, change: impl FnOnce(&mut v1::Probe)) -> Self {
         change(self.0.probe.as_mut().unwrap());
         self
@@ -81,9 +84,13 @@ impl Spec {
     }
 }
 
-pub(crate) fn plan(gates: impl IntoIterator<Item = Spec>) -> Arc<Plan> {
+pub(crate) fn plan(gates: impl IntoIterator<Item = GateSpec>) -> Arc<Plan> {
     let gates = gates.into_iter().map(|spec| spec.0).collect();
-    Arc::new(Plan::from(v1::Plan { gates, ..Default::default() }))
+    Arc::new(Plan::from(v1::Plan {
+        gates,
+        early_routing: v1::EarlyRouting::Full.into(),
+        ..Default::default()
+    }))
 }
 
 pub(crate) fn identity(workload: &str, uid: &str) -> Arc<Identity> {
@@ -93,13 +100,14 @@ pub(crate) fn identity(workload: &str, uid: &str) -> Arc<Identity> {
         workload: Arc::new(workload.parse().unwrap()),
         source: BackendSource::Declared,
         revision_id: "r".into(),
-        address: [127, 0, 0, 1].into(),
+        node: Box::default(),
+        addresses: [[127, 0, 0, 1].into()].into(),
         ports: Arc::default(),
     })
 }
 
 /// Backend "a" of default/web, declared at time 0 without an instance.
-fn declaration(gates: impl IntoIterator<Item = Spec>) -> Declaration {
+fn declaration(gates: impl IntoIterator<Item = GateSpec>) -> Declaration {
     Declaration {
         identity: identity("default/web", "a"),
         plan: plan(gates),
@@ -109,6 +117,10 @@ fn declaration(gates: impl IntoIterator<Item = Spec>) -> Declaration {
         allowed: true,
         reports: Vec::new(),
     }
+}
+
+fn budgets(refused: u32, requests: u32) -> Budgets {
+    Budgets::new(NonZeroU32::new(refused).unwrap(), NonZeroU32::new(requests).unwrap())
 }
 
 /// Answers a probe of (uid, gate) that starts at a time in milliseconds.
@@ -126,13 +138,15 @@ pub(crate) struct World {
     probes: Vec<(u64, Uid, Arc<Gate>)>,
     pub(crate) views: Vec<Arc<BackendView>>,
     settled_at: HashMap<String, Option<u64>>,
+    startups: Vec<Startup>,
+    /// The plan that the store gives every Pod's spec, if the store is up.
+    store: Option<Arc<Plan>>,
 }
 
 impl World {
     pub(crate) fn new(apps: impl FnMut(&str, &str, u64) -> Outcome + 'static) -> Self {
-        let budgets = Budgets::new(NonZeroU32::new(20_000).unwrap(), NonZeroU32::new(500).unwrap());
         Self {
-            tracker: Tracker::new(budgets),
+            tracker: Tracker::new(budgets(20_000, 500), EarlyRouting::On),
             now: at(0),
             apps: Box::new(apps),
             timer_lateness: Duration::ZERO,
@@ -141,6 +155,8 @@ impl World {
             probes: Vec::new(),
             views: Vec::new(),
             settled_at: HashMap::new(),
+            startups: Vec::new(),
+            store: None,
         }
     }
 
@@ -177,6 +193,11 @@ impl World {
     }
 
     fn collect(&mut self) {
+        while let Some(plan) = self.store.clone()
+            && let Some(spec) = self.tracker.poll_spec()
+        {
+            self.tracker.handle_plan(&spec, &Planned { revision_id: "r".into(), plan }, self.now);
+        }
         while let Some(output) = self.tracker.poll_output() {
             match output {
                 Output::Probe(order) => {
@@ -186,6 +207,7 @@ impl World {
                     self.probes.push((millis(self.now), order.uid.clone(), order.gate.clone()));
                     self.in_flight.insert((self.now + takes, order.id), (order, outcome));
                 }
+                Output::Started(startup) => self.startups.push(startup),
                 Output::Cancel(_) => self.cancelled += 1,
                 Output::Updated(view) | Output::Removed(view) => self.views.push(view),
                 Output::Unsettled(workload) => {
@@ -223,6 +245,10 @@ impl World {
 
     pub(crate) fn status(&self) -> &Status {
         &self.views.last().unwrap().status
+    }
+
+    fn sentence(&self) -> String {
+        self.views.last().unwrap().to_string()
     }
 
     pub(crate) fn reason(&self) -> Reason {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 
-fn random_plan(rng: &mut Rng) -> Vec<Spec> {
+fn random_plan(rng: &mut Rng) -> Vec<GateSpec> {
     let ids = ["a/startup", "a/readiness", "a/connect", "a/liveness", "b/startup", "b/readiness"];
     let mut specs = Vec::new();
     for id in ids {

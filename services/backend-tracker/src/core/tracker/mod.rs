@@ -1,7 +1,11 @@
 //! All backends: their index, their timers, and what routers were last told of each.
 
+mod declarations;
+mod pods;
+
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
+    net::IpAddr,
     ops::Bound,
     sync::Arc,
 };
@@ -9,96 +13,78 @@ use std::{
 use readyline_proto::{WorkloadName, v1::Reason};
 
 use super::{
-    BackendView, Budgets, Context, Declaration, Explanation, Identity, Outcome, Output, ProbeOrder,
-    Status, Time, Uid, context::Shared, declared::Declared,
+    BackendView, Budgets, Context, Explanation, FeedId, Identity, Outcome, Output, ProbeOrder,
+    Status, Time, Uid, context::Shared, declared::Declared, pod, specs::Specs,
 };
+
+/// What becomes of a Pod whose gates have all passed before it is Ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum EarlyRouting {
+    /// Routers are told at once
+    #[default]
+    On,
+    /// Routers get Kubernetes' verdict alone, and the time that would have been saved is recorded
+    Observe,
+}
 
 #[derive(Debug)]
 pub(crate) struct Tracker {
+    early_routing: EarlyRouting,
     by_uid: HashMap<Uid, Backend>,
     by_workload: HashMap<Arc<WorkloadName>, Workload>,
+    /// The Pods that have not finished, by their primary address.
+    pods_by_address: HashMap<IpAddr, Vec<Uid>>,
     /// At most one entry for each backend.
     timers: BTreeSet<(Time, Uid)>,
-    shared: Shared,
+    specs: Specs,
+    /// The watches on Pods that have listed, and have not been lost since.
+    live_feeds: HashSet<FeedId>,
     has_listed_declarations: bool,
+    shared: Shared,
 }
 
 #[derive(Debug, Default)]
 struct Workload {
     uids: BTreeSet<Uid>,
+    pods: usize,
     /// Backends found at start-up that may be healthy, but have not been shown to be yet.
     unsettled: HashSet<Uid>,
 }
 
 #[derive(Debug)]
 struct Backend {
-    rules: Declared,
+    rules: Rules,
     published: Option<Arc<BackendView>>,
     deadline: Option<Time>,
 }
 
-fn context<'a>(identity: &'a Identity, now: Time, shared: &'a mut Shared) -> Context<'a> {
-    let Identity { uid, workload, address, .. } = identity;
-    Context { now, uid, workload, address: *address, shared }
+#[derive(Debug)]
+enum Rules {
+    Declared(Box<Declared>),
+    Pod(Box<pod::Tracked>),
+}
+
+impl Rules {
+    fn identity(&self) -> &Arc<Identity> {
+        match self {
+            Self::Declared(declared) => declared.identity(),
+            Self::Pod(tracked) => &tracked.pod().identity,
+        }
+    }
 }
 
 impl Tracker {
-    pub(crate) fn new(budgets: Budgets) -> Self {
+    pub(crate) fn new(budgets: Budgets, early_routing: EarlyRouting) -> Self {
         Self {
+            early_routing,
             by_uid: HashMap::new(),
             by_workload: HashMap::new(),
+            pods_by_address: HashMap::new(),
             timers: BTreeSet::new(),
-            shared: Shared::new(budgets),
+            specs: Specs::default(),
+            live_feeds: HashSet::new(),
             has_listed_declarations: false,
-        }
-    }
-
-    /// These are all the declared backends that there are.
-    ///
-    /// Routers may already be sending traffic to those of the first listing, so their workloads
-    /// get no snapshot until probes have shown how each one stands.
-    pub(crate) fn handle_listing(&mut self, declarations: Vec<Declaration>, now: Time) {
-        let listed: HashSet<&Uid> = declarations.iter().map(|d| &d.identity.uid).collect();
-        let gone: Vec<Uid> = self.by_uid.keys().filter(|u| !listed.contains(u)).cloned().collect();
-        let is_first = !std::mem::replace(&mut self.has_listed_declarations, true);
-        if is_first {
-            declarations.iter().for_each(|declaration| self.unsettle(&declaration.identity));
-        }
-        declarations.into_iter().for_each(|declaration| self.handle_declaration(declaration, now));
-        gone.iter().for_each(|uid| self.handle_removal(uid, now));
-    }
-
-    pub(crate) fn handle_declaration(&mut self, declaration: Declaration, now: Time) {
-        let identity = declaration.identity.clone();
-        let mut cx = context(&identity, now, &mut self.shared);
-        if let Some(backend) = self.by_uid.get_mut(&identity.uid) {
-            backend.rules.redeclare(declaration, &mut cx);
-        } else {
-            let rules = Declared::new(declaration, &mut cx);
-            let backend = Backend { rules, published: None, deadline: None };
-            self.by_uid.insert(identity.uid.clone(), backend);
-            let workload = self.by_workload.entry(identity.workload.clone()).or_default();
-            workload.uids.insert(identity.uid.clone());
-        }
-        self.advance(&identity.uid, now, now);
-    }
-
-    pub(crate) fn handle_removal(&mut self, uid: &Uid, now: Time) {
-        let Some(mut backend) = self.by_uid.remove(uid) else { return };
-        let identity = backend.rules.identity().clone();
-        backend.rules.stop(&mut context(&identity, now, &mut self.shared));
-        if let Some(deadline) = backend.deadline {
-            self.timers.remove(&(deadline, uid.clone()));
-        }
-        let status = Status::of(Reason::Removed);
-        let view = BackendView { identity: identity.clone(), status, updated: now };
-        self.shared.outputs.push_back(Output::Removed(Arc::new(view)));
-        self.settle(&identity);
-        if let Some(workload) = self.by_workload.get_mut(&identity.workload) {
-            workload.uids.remove(uid);
-            if workload.uids.is_empty() {
-                self.by_workload.remove(&identity.workload);
-            }
+            shared: Shared::new(budgets),
         }
     }
 
@@ -112,7 +98,11 @@ impl Tracker {
     ) {
         let Some(backend) = self.by_uid.get_mut(&order.uid) else { return };
         let identity = backend.rules.identity().clone();
-        backend.rules.record(order.id, outcome, &mut context(&identity, now, &mut self.shared));
+        let cx = &mut Context::new(&identity, now, &mut self.shared);
+        match &mut backend.rules {
+            Rules::Declared(declared) => declared.record(order.id, outcome, cx),
+            Rules::Pod(tracked) => tracked.record(order.id, outcome, cx),
+        }
         self.advance(&order.uid, finished, now);
     }
 
@@ -141,18 +131,62 @@ impl Tracker {
         let uids = self.by_workload.get(workload).map(|w| w.uids.range::<str, _>(range));
         uids.into_iter().flatten().filter_map(move |uid| {
             let backend = self.by_uid.get(uid)?;
-            Some(Explanation {
-                view: backend.published.clone()?,
-                gates: backend.rules.explain(now),
-            })
+            let gates = match &backend.rules {
+                Rules::Declared(declared) => declared.explain(now),
+                Rules::Pod(tracked) => tracked.explain(now),
+            };
+            Some(Explanation { view: backend.published.clone()?, gates })
         })
+    }
+
+    /// Indexes a backend that is not known yet. Routers hear of it at its first `advance`.
+    fn insert(&mut self, rules: Rules) {
+        let Identity { uid, workload, .. } = &**rules.identity();
+        let workload = self.by_workload.entry(workload.clone()).or_default();
+        workload.uids.insert(uid.clone());
+        workload.pods += usize::from(matches!(rules, Rules::Pod(_)));
+        self.by_uid.insert(uid.clone(), Backend { rules, published: None, deadline: None });
+    }
+
+    /// Forgets a backend, and tells routers.
+    fn remove(&mut self, uid: &Uid, learned: Time, now: Time) -> Option<Rules> {
+        let Backend { mut rules, deadline, .. } = self.by_uid.remove(uid)?;
+        let identity = rules.identity().clone();
+        let cx = &mut Context::new(&identity, now, &mut self.shared);
+        match &mut rules {
+            Rules::Declared(declared) => declared.stop(cx),
+            Rules::Pod(tracked) => tracked.stop(cx),
+        }
+        if let Some(deadline) = deadline {
+            self.timers.remove(&(deadline, uid.clone()));
+        }
+        let status = Status::of(Reason::Removed);
+        let view = BackendView { identity: identity.clone(), status, updated: learned };
+        self.shared.outputs.push_back(Output::Removed(Arc::new(view)));
+        self.settle(&identity);
+        if let Some(workload) = self.by_workload.get_mut(&identity.workload) {
+            workload.uids.remove(uid);
+            workload.pods -= usize::from(matches!(rules, Rules::Pod(_)));
+            if workload.uids.is_empty() {
+                self.by_workload.remove(&identity.workload);
+            }
+        }
+        Some(rules)
     }
 
     /// Lets a backend's rules act on what was `learned`, then tells routers if anything changed.
     fn advance(&mut self, uid: &Uid, learned: Time, now: Time) {
         let Some(backend) = self.by_uid.get_mut(uid) else { return };
         let identity = backend.rules.identity().clone();
-        let deadline = backend.rules.advance(&mut context(&identity, now, &mut self.shared));
+        let cx = &mut Context::new(&identity, now, &mut self.shared);
+        let (deadline, status, settles) = match &mut backend.rules {
+            Rules::Declared(declared) => {
+                declared.among_pods =
+                    self.by_workload.get(&identity.workload).is_some_and(|w| w.pods > 0);
+                (declared.advance(cx), declared.status(now), declared.is_settled(now))
+            }
+            Rules::Pod(tracked) => (tracked.advance(cx), tracked.status(now), false),
+        };
         debug_assert!(deadline.is_none_or(|at| at > now), "a deadline that has passed would spin");
         if deadline != backend.deadline {
             if let Some(old) = std::mem::replace(&mut backend.deadline, deadline) {
@@ -161,32 +195,14 @@ impl Tracker {
             self.timers.extend(deadline.map(|at| (at, uid.clone())));
         }
 
-        let status = backend.rules.status(now);
         let is_known = |view: &Arc<BackendView>| view.status == status && view.identity == identity;
         if !backend.published.as_ref().is_some_and(is_known) {
             let view = BackendView { identity: identity.clone(), status, updated: learned };
             let view = backend.published.insert(Arc::new(view));
             self.shared.outputs.push_back(Output::Updated(view.clone()));
         }
-        if backend.rules.is_settled(now) {
+        if settles {
             self.settle(&identity);
-        }
-    }
-
-    fn unsettle(&mut self, identity: &Identity) {
-        let workload = self.by_workload.entry(identity.workload.clone()).or_default();
-        if workload.unsettled.is_empty() {
-            self.shared.outputs.push_back(Output::Unsettled(identity.workload.clone()));
-        }
-        workload.unsettled.insert(identity.uid.clone());
-    }
-
-    fn settle(&mut self, identity: &Identity) {
-        if let Some(workload) = self.by_workload.get_mut(&identity.workload)
-            && workload.unsettled.remove(&identity.uid)
-            && workload.unsettled.is_empty()
-        {
-            self.shared.outputs.push_back(Output::Settled(identity.workload.clone()));
         }
     }
 
@@ -195,6 +211,7 @@ impl Tracker {
     pub(crate) fn is_empty(&self) -> bool {
         self.by_uid.is_empty()
             && self.by_workload.is_empty()
+            && self.pods_by_address.is_empty()
             && self.timers.is_empty()
             && self.shared.budgets.is_unclaimed()
     }

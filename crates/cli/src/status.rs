@@ -1,0 +1,69 @@
+//! `readyline status`: how each workload's backends stand.
+
+use std::process::ExitCode;
+
+use readyline_proto::v1::{ListWorkloadsRequest, ListWorkloadsResponse, WorkloadStatus};
+
+use crate::{
+    print::{self, Format, OutputFlag},
+    remote::{ServerFlags, each_page},
+    watch::{STALE, parse_namespace},
+};
+
+/// List workloads, with how many of their backends are routable, early or waiting
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  readyline status -n shop")]
+pub(crate) struct Status {
+    /// Only this namespace's [default: all]
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<String>,
+
+    #[command(flatten)]
+    output: OutputFlag,
+
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+impl Status {
+    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        let (mut tracker, remote) = self.server.tracker();
+        let (namespace, mut all) =
+            (self.namespace.unwrap_or_default(), ListWorkloadsResponse::default());
+        each_page(async |page_token| {
+            let request = ListWorkloadsRequest {
+                namespace: namespace.clone(),
+                page_size: i32::MAX,
+                page_token,
+            };
+            let page = remote.answer(tracker.list_workloads(request).await)?;
+            all.workloads.extend(page.workloads);
+            all.stale |= page.stale;
+            Ok(page.next_page_token)
+        })
+        .await?;
+        if all.stale {
+            print::note(format_args!("warning: {STALE}"));
+        }
+        match self.output.output {
+            Format::Json => print::json(&all)?,
+            Format::Text if all.workloads.is_empty() => print::note("no workload has a backend"),
+            Format::Text => {
+                let header = ["WORKLOAD", "ROUTABLE", "EARLY", "WAITING", "ENDING", "STALE"];
+                print::table("", header, all.workloads.iter().map(row))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn row(status: &WorkloadStatus) -> [String; 6] {
+    [
+        status.workload.clone(),
+        status.routable().to_string(),
+        status.early().to_string(),
+        status.waiting().to_string(),
+        status.ending().to_string(),
+        if status.stale() { "yes" } else { "no" }.to_owned(),
+    ]
+}

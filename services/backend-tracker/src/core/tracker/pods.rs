@@ -1,0 +1,206 @@
+//! How Pods and their plans come and go, and how one Pod bears on another.
+
+use std::{collections::HashSet, net::IpAddr, sync::Arc};
+
+use readyline_proto::WorkloadName;
+
+use super::{EarlyRouting, Rules, Tracker};
+use crate::core::{
+    Context, FeedId, Planned, Pod, Spec, Time, Uid,
+    pod::{Surroundings, Tracked},
+};
+
+/// The address that a Pod holds. One that has finished has given it up.
+fn claim(pod: &Pod) -> Option<IpAddr> {
+    pod.identity.address().filter(|_| !pod.finished)
+}
+
+impl Tracker {
+    /// The latest state of a Pod, which was `received` a moment ago.
+    pub(crate) fn handle_pod(&mut self, pod: Pod, received: Time, now: Time) {
+        let uid = pod.identity.uid.clone();
+        // Under another label it is another backend, which has passed nothing.
+        if self.tracked(&uid).is_some_and(|t| t.pod().identity.workload != pod.identity.workload) {
+            self.remove_pod(&uid, received, now);
+        }
+        let key = pod.spec.key;
+        let claimed = match self.by_uid.get_mut(&uid).map(|backend| &mut backend.rules) {
+            Some(Rules::Declared(_)) => return,
+            Some(Rules::Pod(tracked)) => {
+                let (known, claimed) = (tracked.pod().identity.clone(), claim(tracked.pod()));
+                let cx = &mut Context::new(&known, now, &mut self.shared);
+                // An annotation can change a running Pod's spec.
+                let (spec, planned) = self.specs.acquire(&pod.spec);
+                self.specs.release(&tracked.pod().spec.key);
+                tracked.observe(pod.sharing(spec), cx);
+                tracked.set_plan(planned.as_ref(), cx);
+                claimed
+            }
+            None => {
+                self.add_pod(pod, now);
+                None
+            }
+        };
+        let claims = self.tracked(&uid).and_then(|tracked| claim(tracked.pod()));
+        self.move_claim(&uid, claimed, claims, now);
+        self.reconsider(&uid, received, now);
+        if self.tracked(&uid).is_some_and(Tracked::is_starting) {
+            self.specs.hurry(&key);
+        }
+    }
+
+    /// The Pod no longer matches `feed`. If another feed has taken it over, it stays.
+    pub(crate) fn handle_pod_gone(&mut self, feed: FeedId, uid: &Uid, received: Time, now: Time) {
+        if self.tracked(uid).is_some_and(|tracked| tracked.pod().feed == feed) {
+            self.remove_pod(uid, received, now);
+        }
+    }
+
+    /// The feed has handed over every Pod that it has, which are `listed`, and is now current.
+    pub(crate) fn handle_feed_listed(&mut self, feed: FeedId, listed: &HashSet<Uid>, now: Time) {
+        for uid in self.pods_where(|tracked| {
+            tracked.pod().feed == feed && !listed.contains(&tracked.pod().identity.uid)
+        }) {
+            self.remove_pod(&uid, now, now);
+        }
+        self.live_feeds.insert(feed);
+        self.reconsider_feed(feed, now);
+    }
+
+    pub(crate) fn handle_feed_lost(&mut self, feed: FeedId, now: Time) {
+        if self.live_feeds.remove(&feed) {
+            self.reconsider_feed(feed, now);
+        }
+    }
+
+    /// The next spec to register with revision-state. Its plan comes back through `handle_plan`.
+    pub(crate) fn poll_spec(&mut self) -> Option<Arc<Spec>> {
+        self.specs.poll()
+    }
+
+    pub(crate) fn handle_plan(&mut self, spec: &Spec, planned: &Planned, now: Time) {
+        if !self.specs.set_plan(&spec.key, planned) {
+            return;
+        }
+        for uid in self.members(&spec.workload) {
+            if let Some(Rules::Pod(tracked)) = self.by_uid.get_mut(&uid).map(|b| &mut b.rules)
+                && tracked.pod().spec.key == spec.key
+            {
+                let identity = tracked.pod().identity.clone();
+                tracked
+                    .set_plan(Some(planned), &mut Context::new(&identity, now, &mut self.shared));
+                self.advance(&uid, now, now);
+            }
+        }
+    }
+
+    /// Has every spec in use registered again, which keeps its revision and renews its plan.
+    pub(crate) fn refresh_specs(&mut self) {
+        self.specs.refresh();
+    }
+
+    fn add_pod(&mut self, pod: Pod, now: Time) {
+        let (spec, planned) = self.specs.acquire(&pod.spec);
+        let (identity, surroundings) = (pod.identity.clone(), self.surroundings(&pod));
+        let mut tracked = Tracked::new(pod.sharing(spec), surroundings, now);
+        tracked.set_plan(planned.as_ref(), &mut Context::new(&identity, now, &mut self.shared));
+        self.insert(Rules::Pod(Box::new(tracked)));
+        self.reconsider_declared(&identity.workload, 1, now);
+    }
+
+    fn remove_pod(&mut self, uid: &Uid, learned: Time, now: Time) {
+        if let Some(Rules::Pod(tracked)) = self.remove(uid, learned, now) {
+            self.specs.release(&tracked.pod().spec.key);
+            self.move_claim(uid, claim(tracked.pod()), None, now);
+            self.reconsider_declared(&tracked.pod().identity.workload, 0, now);
+        }
+    }
+
+    /// Declared backends stand or fall when their workload has just come to have `pods` Pods.
+    fn reconsider_declared(&mut self, workload: &WorkloadName, pods: usize, now: Time) {
+        if self.by_workload.get(workload).is_some_and(|w| w.pods == pods && w.uids.len() > pods) {
+            for uid in self.members(workload) {
+                if self.tracked(&uid).is_none() {
+                    self.advance(&uid, now, now);
+                }
+            }
+        }
+    }
+
+    /// Keeps the index of addresses, and tells a Pod that has gained or lost a rival for its own.
+    fn move_claim(&mut self, uid: &Uid, from: Option<IpAddr>, to: Option<IpAddr>, now: Time) {
+        if from == to {
+            return;
+        }
+        let mut affected: Vec<Uid> = Vec::new();
+        if let Some(address) = from
+            && let Some(claimants) = self.pods_by_address.get_mut(&address)
+        {
+            claimants.retain(|claimant| claimant != uid);
+            match &claimants[..] {
+                [] => _ = self.pods_by_address.remove(&address),
+                [only] => affected.push(only.clone()),
+                _ => {}
+            }
+        }
+        if let Some(address) = to {
+            let claimants =
+                self.pods_by_address.entry(address).or_insert_with(|| Vec::with_capacity(1));
+            if let [only] = &claimants[..] {
+                affected.push(only.clone());
+            }
+            claimants.push(uid.clone());
+        }
+        affected.iter().for_each(|rival| self.reconsider(rival, now, now));
+    }
+
+    fn reconsider_feed(&mut self, feed: FeedId, now: Time) {
+        for uid in self.pods_where(|tracked| tracked.pod().feed == feed) {
+            self.reconsider(&uid, now, now);
+        }
+    }
+
+    /// Brings a Pod's surroundings up to date, and then its verdict.
+    fn reconsider(&mut self, uid: &Uid, learned: Time, now: Time) {
+        let surroundings = self.tracked(uid).map(|tracked| self.surroundings(tracked.pod()));
+        if let (Some(Rules::Pod(tracked)), Some(surroundings)) =
+            (self.by_uid.get_mut(uid).map(|backend| &mut backend.rules), surroundings)
+        {
+            let identity = tracked.pod().identity.clone();
+            tracked.set_surroundings(
+                surroundings,
+                &mut Context::new(&identity, now, &mut self.shared),
+            );
+            self.advance(uid, learned, now);
+        }
+    }
+
+    fn surroundings(&self, pod: &Pod) -> Surroundings {
+        let claimants = claim(pod).and_then(|address| self.pods_by_address.get(&address));
+        Surroundings {
+            stale: !self.live_feeds.contains(&pod.feed),
+            shared_address: claimants.is_some_and(|claimants| claimants.len() > 1),
+            observing: self.early_routing == EarlyRouting::Observe,
+        }
+    }
+
+    fn tracked(&self, uid: &Uid) -> Option<&Tracked> {
+        match &self.by_uid.get(uid)?.rules {
+            Rules::Pod(tracked) => Some(tracked),
+            Rules::Declared(_) => None,
+        }
+    }
+
+    /// In the order of their UIDs, so that the same events always give the same outputs.
+    fn pods_where(&self, condition: impl Fn(&Tracked) -> bool) -> Vec<Uid> {
+        let is_wanted = |rules: &Rules| matches!(rules, Rules::Pod(tracked) if condition(tracked));
+        let found = self.by_uid.iter().filter(|(_, backend)| is_wanted(&backend.rules));
+        let mut uids: Vec<Uid> = found.map(|(uid, _)| uid.clone()).collect();
+        uids.sort_unstable();
+        uids
+    }
+
+    fn members(&self, workload: &WorkloadName) -> Vec<Uid> {
+        self.by_workload.get(workload).into_iter().flat_map(|w| &w.uids).cloned().collect()
+    }
+}

@@ -1,0 +1,55 @@
+//! The tracker's flags.
+
+use std::num::NonZeroU32;
+
+use readyline_proto::{NameError, check_namespace};
+
+use crate::core::EarlyRouting;
+
+/// The tracker's own flags.
+#[derive(Clone, Debug, clap::Args)]
+pub struct TrackerOptions {
+    /// Track the Pods labelled readyline.dev/workload, in the cluster that kubectl would use
+    #[arg(long, env = "READYLINE_KUBERNETES")]
+    pub(crate) kubernetes: bool,
+
+    /// Also track Knative's pods, under the names of their Revisions
+    #[arg(long, env = "READYLINE_KNATIVE", requires = "kubernetes")]
+    pub(crate) knative: bool,
+
+    /// Track only these namespaces [default: all]
+    #[arg(
+        long = "namespace",
+        env = "READYLINE_NAMESPACE",
+        value_name = "NAME",
+        value_delimiter = ',',
+        value_parser = parse_namespace
+    )]
+    namespaces: Vec<String>,
+
+    /// What becomes of a Pod whose gates have all passed before it is Ready
+    #[arg(long, env = "READYLINE_EARLY_ROUTING", value_name = "MODE", value_enum, default_value_t)]
+    pub(crate) early_routing: EarlyRouting,
+
+    /// The most fast retries a second, over all backends, after a refused connection
+    #[arg(long, env = "READYLINE_REFUSED_BUDGET", value_name = "N", default_value = "20000")]
+    pub(crate) refused_budget: NonZeroU32,
+
+    /// The most fast retries a second, over all backends, after any other failure
+    #[arg(long, env = "READYLINE_REQUEST_BUDGET", value_name = "N", default_value = "500")]
+    pub(crate) request_budget: NonZeroU32,
+}
+
+fn parse_namespace(text: &str) -> Result<String, NameError> {
+    check_namespace(text.trim()).map(|()| text.trim().to_owned())
+}
+
+impl TrackerOptions {
+    /// Without repeats, which would be watched twice.
+    pub(crate) fn namespaces(&self) -> Vec<String> {
+        let mut namespaces = self.namespaces.clone();
+        namespaces.sort_unstable();
+        namespaces.dedup();
+        namespaces
+    }
+}

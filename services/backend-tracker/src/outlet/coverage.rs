@@ -1,0 +1,165 @@
+//! What the tracker's sources let it say about a scope: nothing yet, something stale, or the truth.
+
+use readyline_proto::WorkloadName;
+
+use super::hub::Refusal;
+use crate::core::FeedId;
+
+/// What a router asks about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    Workload(WorkloadName),
+    Namespace(String),
+    Everything,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Store,
+    Pods(FeedId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+enum Standing {
+    /// Its first attempt is under way.
+    #[default]
+    Starting,
+    /// It has never synced, for this reason.
+    Failing(String),
+    Current,
+    Lost,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Coverage {
+    /// The namespaces that the tracker follows. Empty means all.
+    namespaces: Vec<String>,
+    /// Each watch on Pods, with its namespace if it has only one.
+    feeds: Vec<(Option<String>, Standing)>,
+    store: Standing,
+    /// Whether any address may be declared. If not, the store has no backend to give.
+    allows_declared: bool,
+}
+
+impl Scope {
+    pub(super) fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Workload(workload) => Some(workload.namespace()),
+            Self::Namespace(namespace) => Some(namespace),
+            Self::Everything => None,
+        }
+    }
+
+    pub(super) fn contains(&self, workload: &WorkloadName) -> bool {
+        match self {
+            Self::Workload(own) => own == workload,
+            _ => self.namespace().is_none_or(|namespace| namespace == workload.namespace()),
+        }
+    }
+}
+
+impl Standing {
+    /// Whether the source is stale, or why it has nothing to say.
+    fn staleness(&self, what: &str) -> Result<bool, Refusal> {
+        match self {
+            Self::Starting => Err(Refusal::NotSynced(what.to_owned())),
+            Self::Failing(cause) => Err(Refusal::NotSynced(format!("{what}: {cause}"))),
+            Self::Current => Ok(false),
+            Self::Lost => Ok(true),
+        }
+    }
+}
+
+impl Coverage {
+    /// `feeds` has the namespace of each watch on Pods, in the order of their IDs.
+    pub(crate) fn new(
+        namespaces: Vec<String>,
+        feeds: impl IntoIterator<Item = Option<String>>,
+        allows_declared: bool,
+    ) -> Self {
+        let feeds = feeds.into_iter().map(|namespace| (namespace, Standing::Starting)).collect();
+        Self { namespaces, feeds, store: Standing::Starting, allows_declared }
+    }
+
+    /// Notes that `source` is current, or why not. Returns whether routers may care.
+    pub(super) fn set(&mut self, source: Source, outcome: Result<(), String>) -> bool {
+        let standing = match source {
+            Source::Store => &mut self.store,
+            Source::Pods(feed) => &mut self.feeds[feed].1,
+        };
+        let next = match (outcome, &standing) {
+            (Ok(()), _) => Standing::Current,
+            (Err(cause), Standing::Starting | Standing::Failing(_)) => Standing::Failing(cause),
+            (Err(_), _) => Standing::Lost,
+        };
+        std::mem::replace(standing, next) != *standing
+    }
+
+    /// Whether what is known of `scope` is stale. `None` if an answer may come at any moment, and
+    /// a router should be kept waiting for it. `has_pods` says that `scope` is a workload of Pods.
+    pub(super) fn staleness(&self, scope: &Scope, has_pods: bool) -> Result<Option<bool>, Refusal> {
+        let namespace = scope.namespace();
+        if let Some(namespace) = namespace
+            && !self.namespaces.is_empty()
+            && !self.namespaces.iter().any(|watched| watched == namespace)
+        {
+            return Err(Refusal::NotWatched(namespace.to_owned()));
+        }
+        let store = || self.store.staleness("first sync from revision-state");
+        if self.feeds.is_empty() {
+            return store().map(Some);
+        }
+        let mut stale = false;
+        for (own, standing) in &self.feeds {
+            if own.as_deref().zip(namespace).is_none_or(|(own, asked)| own == asked) {
+                stale |= standing.staleness("first list of Pods")?;
+            }
+        }
+        // Pods never wait for the store, and no declared backend joins them.
+        Ok(match (&self.store, scope) {
+            _ if has_pods || !self.allows_declared => Some(stale),
+            (Standing::Current, _) => Some(stale),
+            (Standing::Starting, _) | (Standing::Failing(_), Scope::Workload(_)) => None,
+            (Standing::Failing(_) | Standing::Lost, _) => Some(true),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn web(namespace: &str) -> Scope {
+        Scope::Workload(WorkloadName::new(namespace, "web").unwrap())
+    }
+
+    #[test]
+    fn each_namespace_stands_on_its_own_watch() {
+        let namespaces = ["shop".to_owned(), "blog".to_owned()];
+        let mut coverage = Coverage::new(namespaces.to_vec(), namespaces.map(Some), false);
+        coverage.set(Source::Pods(0), Ok(()));
+        coverage.set(Source::Pods(1), Err("forbidden".into()));
+        let not_synced = Err(Refusal::NotSynced("first list of Pods: forbidden".into()));
+        assert_eq!(coverage.staleness(&web("shop"), false), Ok(Some(false)));
+        assert_eq!(coverage.staleness(&web("blog"), false), not_synced);
+        assert_eq!(coverage.staleness(&Scope::Everything, false), not_synced);
+        assert_eq!(
+            coverage.staleness(&web("news"), false),
+            Err(Refusal::NotWatched("news".into()))
+        );
+
+        coverage.set(Source::Pods(0), Err("silent".into()));
+        assert_eq!(coverage.staleness(&web("shop"), true), Ok(Some(true)));
+    }
+
+    #[test]
+    fn pods_do_not_wait_for_the_store_but_what_may_be_declared_does() {
+        let mut coverage = Coverage::new(Vec::new(), [None], true);
+        coverage.set(Source::Pods(0), Ok(()));
+        assert_eq!(coverage.staleness(&Scope::Everything, false), Ok(None));
+        coverage.set(Source::Store, Err("refused".into()));
+        assert_eq!(coverage.staleness(&web("shop"), true), Ok(Some(false)));
+        assert_eq!(coverage.staleness(&web("shop"), false), Ok(None));
+        assert_eq!(coverage.staleness(&Scope::Everything, false), Ok(Some(true)));
+    }
+}

@@ -1,0 +1,44 @@
+//! The Pods that have opted in, from the Kubernetes API server.
+
+mod feed;
+mod object;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use futures_util::{FutureExt, future::BoxFuture};
+use kube::{Client, Config};
+use readyline_serve::pod_names::{KNATIVE_REVISION_LABEL, WORKLOAD_LABEL};
+
+pub(crate) use self::feed::{Feed, Selection};
+#[cfg(test)]
+pub(crate) use self::object::PodObject;
+
+/// Makes a client from the credentials as they are now.
+pub(crate) type Connect = Arc<dyn Fn() -> BoxFuture<'static, kube::Result<Client>> + Send + Sync>;
+
+/// Connects to the cluster that kubectl would use, or else the one that the process runs in.
+pub(crate) fn inferred_cluster() -> Connect {
+    let connect = async || {
+        let mut config = Config::infer().await.map_err(kube::Error::InferConfig)?;
+        // A feed must know at once that its watch is lost, and backs off by itself.
+        config.default_retry = false;
+        Client::try_from(config)
+    };
+    Arc::new(move || connect().boxed())
+}
+
+/// One watch for each label in each namespace, since a selector cannot say "or".
+pub(crate) fn selections(namespaces: &[String], knative: bool) -> Vec<Selection> {
+    let mut labels = vec![WORKLOAD_LABEL.to_owned()];
+    labels.extend(knative.then(|| format!("{KNATIVE_REVISION_LABEL},!{WORKLOAD_LABEL}")));
+    let all = namespaces.is_empty().then_some(None);
+    let namespaces = namespaces.iter().cloned().map(Some).chain(all);
+    let of_namespace = |namespace: Option<String>| {
+        labels
+            .iter()
+            .map(move |labels| Selection { namespace: namespace.clone(), labels: labels.clone() })
+    };
+    namespaces.flat_map(of_namespace).collect()
+}
