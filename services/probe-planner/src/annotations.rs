@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use readyline_proto::v1::Port;
+use readyline_serve::pod_names::{MAX_TRAFFIC_PORTS, is_mesh_proxy, list_items};
 
 use crate::{
     Code,
@@ -19,14 +20,6 @@ const PORT: &str = "readyline.dev/port";
 const EARLY_ROUTING: &str = "readyline.dev/early-routing";
 const MESH: &str = "readyline.dev/mesh";
 const IGNORE: &str = "readyline.dev/ignore";
-
-/// The containers that Istio, Linkerd, Kuma and Consul inject.
-const MESH_PROXIES: [&str; 5] =
-    ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane", "envoy-sidecar"];
-
-pub(crate) fn is_mesh_proxy(container_name: &str) -> bool {
-    MESH_PROXIES.contains(&container_name)
-}
 
 /// What a workload's annotations ask for.
 #[derive(Debug, Default)]
@@ -87,7 +80,7 @@ impl Annotations {
             (MESH, "true" | "false") => self.mesh |= value == "true",
             (MESH, _) => problems.push("write \"true\" or \"false\"".to_owned()),
             (IGNORE, _) => {
-                for name in items(value).take(Code::ALL.len()) {
+                for name in list_items(value).take(Code::ALL.len()) {
                     match Code::to_silence(name) {
                         Ok(code) => self.ignored.push(code),
                         Err(problem) => problems.push(problem),
@@ -111,10 +104,6 @@ fn ours<'a>(metadata: &'a Node<'a>) -> impl Iterator<Item = (&'a str, &'a str)> 
         .filter_map(|(key, value)| Some((&**key, value.as_str()?)))
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
-}
-
 /// The ports that `list` names, by number or by the name of a declared TCP port.
 fn ports(list: &str, spec: &PodSpec<'_>, problems: &mut Vec<String>) -> Vec<Port> {
     let (mut by_name, mut by_number) = (HashMap::new(), HashMap::new());
@@ -127,7 +116,7 @@ fn ports(list: &str, spec: &PodSpec<'_>, problems: &mut Vec<String>) -> Vec<Port
         by_number.entry(port.container_port).or_insert(port.name);
     }
     let (mut ports, mut seen) = (Vec::new(), HashSet::new());
-    for item in items(list) {
+    for item in list_items(list) {
         match item
             .parse()
             .ok()
@@ -150,6 +139,10 @@ fn ports(list: &str, spec: &PodSpec<'_>, problems: &mut Vec<String>) -> Vec<Port
             }
             _ => {}
         }
+    }
+    if ports.len() > MAX_TRAFFIC_PORTS {
+        ports.truncate(MAX_TRAFFIC_PORTS);
+        problems.push(format!("only the first {MAX_TRAFFIC_PORTS} ports are used"));
     }
     ports
 }

@@ -6,9 +6,9 @@ use readyline_proto::v1::{
     Container, EarlyRouting, Gate, GateKind, Judge, KnativeModel, Plan, Port, Probe, ProbeModel,
     TcpSocketAction, probe::Handler,
 };
+use readyline_serve::pod_names::is_mesh_proxy;
 
 use crate::{
-    annotations::is_mesh_proxy,
     knative::{QUEUE_PORT, QUEUE_PROXY},
     manifest::spec::is_port_number,
 };

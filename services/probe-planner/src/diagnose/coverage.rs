@@ -1,9 +1,10 @@
 //! Probes and ports that are missing.
 
 use super::Subject;
+use readyline_serve::pod_names::is_mesh_proxy;
+
 use crate::{
     Code,
-    annotations::is_mesh_proxy,
     findings::{Findings, quoted},
 };
 

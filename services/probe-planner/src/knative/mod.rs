@@ -4,17 +4,14 @@ mod admit;
 mod defaults;
 mod pod;
 
+pub(crate) use readyline_serve::pod_names::{QUEUE_PORT, QUEUE_PROBES_VARIABLE, QUEUE_PROXY};
+
 pub(crate) use pod::{KnativePod, LOOPBACK};
 
 use crate::{cluster::Cluster, findings::Findings, manifest::spec::PodSpec};
 
-pub(crate) const QUEUE_PROXY: &str = "queue-proxy";
-/// The name of queue-proxy's port that routers dial.
-pub(crate) const QUEUE_PORT: &str = "queue-port";
 /// The name that the serving port has in the pod.
 pub(crate) const USER_PORT: &str = "user-port";
-/// The variable in which queue-proxy gets the user's readiness probes.
-pub(crate) const QUEUE_PROBES_VARIABLE: &str = "SERVING_READINESS_PROBE";
 /// The ports of queue-proxy that a revision may not declare.
 pub(crate) const RESERVED_PORTS: [i32; 6] = [8008, 8012, 8013, 8022, 9090, 9091];
 /// queue-proxy's TLS port, which Knative does not reserve.
