@@ -192,6 +192,8 @@ impl ModelPod {
                 }
             }
         }
+        // Now and then the kubelet's probes fail where the tracker's pass.
+        status.ready &= rng.u8(0..100) > 0;
         status.started |= spec.startup.is_none();
         status.ready |= status.started && spec.readiness.is_none();
         if is_dead {
