@@ -20,7 +20,10 @@ use tokio::{
     time::{Instant, error::Elapsed, sleep_until, timeout},
 };
 
-use super::{Connect, object::PodObject};
+use super::{
+    Connect,
+    object::{Metadata, PodObject},
+};
 use crate::{
     clock::Clock,
     core::{FeedId, Time, Uid},
@@ -96,6 +99,12 @@ struct WatchEvent<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
+}
+
+/// All that a deletion or a bookmark has to say. A bookmark's spec is not a valid one.
+#[derive(Deserialize)]
+struct Stub {
+    metadata: Metadata,
 }
 
 pub(crate) struct Feed {
@@ -204,17 +213,23 @@ impl Feed {
             }
             let received = self.clock.now();
             let event: WatchEvent<'_> = parse(&line)?;
-            if event.r#type == "ERROR" {
-                let status = parse(event.object.get().as_bytes())?;
-                return Err(self.failure("watch", kube::Error::Api(status)));
-            }
-            let object: PodObject = parse(event.object.get().as_bytes())?;
-            version.clone_from(&object.metadata.resource_version);
-            match event.r#type {
-                "ADDED" | "MODIFIED" => _ = self.hand_over(object, received).await,
-                "DELETED" => self.forget(object.metadata.uid.into(), received).await,
-                _ => {}
-            }
+            let object = event.object.get().as_bytes();
+            *version = match event.r#type {
+                "ADDED" | "MODIFIED" => {
+                    let pod: PodObject = parse(object)?;
+                    let version = pod.metadata.resource_version.clone();
+                    self.hand_over(pod, received).await;
+                    version
+                }
+                "ERROR" => return Err(self.failure("watch", kube::Error::Api(parse(object)?))),
+                other => {
+                    let Stub { metadata } = parse(object)?;
+                    if other == "DELETED" {
+                        self.forget(metadata.uid.into(), received).await;
+                    }
+                    metadata.resource_version
+                }
+            };
         }
     }
 

@@ -128,6 +128,11 @@ async fn send(watch: &Chunks, kind: &str, object: Value) {
     watch.send(Ok(format!("{}\n", json!({"type": kind, "object": object})))).await.unwrap();
 }
 
+fn bookmark(version: &str) -> Value {
+    json!({"kind": "Pod", "apiVersion": "v1", "spec": {"containers": null}, "status": {},
+           "metadata": {"resourceVersion": version, "creationTimestamp": null}})
+}
+
 fn status(code: u16) -> Value {
     json!({"kind": "Status", "status": "Failure", "code": code, "message": "no", "reason": "No"})
 }
@@ -148,7 +153,7 @@ async fn a_list_is_paged_and_a_clean_end_resumes_from_the_last_bookmark() {
         .await;
     let watch = server.watch("10").await;
     send(&watch, "DELETED", object("a", "11")).await;
-    send(&watch, "BOOKMARK", json!({"metadata": {"resourceVersion": "15"}})).await;
+    send(&watch, "BOOKMARK", bookmark("15")).await;
     drop(watch);
     send(&server.watch("15").await, "ADDED", object("c", "16")).await;
     assert_eq!(server.told(5).await, ["pod a", "pod b", "listed 2", "gone a", "pod c"]);
@@ -158,7 +163,7 @@ async fn a_list_is_paged_and_a_clean_end_resumes_from_the_last_bookmark() {
 async fn a_watch_is_lost_after_45_seconds_without_an_event_or_a_bookmark() {
     let ((mut server, watch), start) = (Server::synced().await, Instant::now());
     tokio::time::sleep(Duration::from_secs(40)).await;
-    send(&watch, "BOOKMARK", json!({"metadata": {"resourceVersion": "15"}})).await;
+    send(&watch, "BOOKMARK", bookmark("15")).await;
     assert_eq!(server.told(1).await, ["the API server has been silent for 45 s"]);
     assert_eq!(start.elapsed().as_secs(), 85);
 
