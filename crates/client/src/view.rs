@@ -1,6 +1,9 @@
 //! The backends that a subscriber knows, and how the stream's messages change them.
 
-use std::{collections::BTreeMap, mem};
+use std::{
+    collections::{BTreeMap, HashSet},
+    mem,
+};
 
 use readyline_proto::v1::{Backend, Changes, Reason, SnapshotChunk};
 
@@ -27,23 +30,37 @@ impl View {
         if !chunk.end {
             return None;
         }
-        let mut old = mem::replace(&mut self.by_uid, mem::take(&mut self.incoming));
-        let differs = |new: &&Backend| {
+        let snapshot = mem::take(&mut self.incoming);
+        let gone = self.by_uid.values().filter(|known| !snapshot.contains_key(&known.uid));
+        let removed = gone.cloned().map(removed).collect();
+        let differs = |new: &Backend| {
             // Each replica has its own time for the same state.
-            let known = old.remove(&new.uid).map(|b| Backend { update_time: new.update_time, ..b });
-            known.as_ref() != Some(new)
+            let known = self.by_uid.get(&new.uid).cloned();
+            known.is_none_or(|known| Backend { update_time: new.update_time, ..known } != *new)
         };
-        let mut changed: Vec<Backend> = self.by_uid.values().filter(differs).cloned().collect();
-        changed.extend(old.into_values().map(removed));
-        Some(changed)
+        let updated = snapshot.into_values().filter(differs).collect();
+        Some(self.apply_changes(Changes { updated, removed }))
     }
 
+    /// Returns updates before removals, so that a router never runs out of backends in between.
+    /// A removal goes first only where an update takes its name, and so must have the last word.
     pub(crate) fn apply_changes(&mut self, changes: Changes) -> Vec<Backend> {
-        let mut changed = changes.updated;
-        self.by_uid.extend(changed.iter().map(|backend| (backend.uid.clone(), backend.clone())));
-        changed
-            .extend(changes.removed.into_iter().filter(|b| self.by_uid.remove(&b.uid).is_some()));
-        changed
+        let Changes { updated, removed: mut gone } = changes;
+        gone.retain(|backend| self.by_uid.remove(&backend.uid).is_some());
+        for backend in &updated {
+            let known = self.by_uid.insert(backend.uid.clone(), backend.clone());
+            gone.extend(known.filter(|known| known.workload != backend.workload).map(removed));
+        }
+        if gone.is_empty() {
+            return updated;
+        }
+        let names: HashSet<(&str, &str)> =
+            updated.iter().map(|b| (&*b.workload, &*b.name)).collect();
+        let uids: HashSet<&str> = updated.iter().map(|backend| &*backend.uid).collect();
+        let is_succeeded =
+            |b: &Backend| names.contains(&(&b.workload, &b.name)) || uids.contains(&*b.uid);
+        let (first, last): (Vec<Backend>, Vec<Backend>) = gone.into_iter().partition(is_succeeded);
+        first.into_iter().chain(updated).chain(last).collect()
     }
 }
 
@@ -67,6 +84,7 @@ mod tests {
     fn chunk(backends: &[(&str, bool)], end: bool) -> SnapshotChunk {
         let backend = |&(uid, ready): &(&str, bool)| Backend {
             uid: uid.into(),
+            name: uid.into(),
             ready: Some(ready),
             ..Backend::default()
         };
@@ -75,6 +93,19 @@ mod tests {
 
     fn short<'a>(backends: impl IntoIterator<Item = &'a Backend>) -> Vec<(&'a str, bool)> {
         backends.into_iter().map(|backend| (backend.uid.as_str(), backend.ready())).collect()
+    }
+
+    #[test]
+    fn a_backend_that_moves_or_is_replaced_is_removed_first() {
+        let mut view = View::default();
+        view.apply_chunk(chunk(&[("moves", true), ("old", true)], true));
+        let mut next = chunk(&[("moves", true), ("new", true)], true);
+        (next.backends[0].workload, next.backends[1].name) = ("shop/other".into(), "old".into());
+        let changed = view.apply_chunk(next).unwrap();
+        assert_eq!(
+            short(&changed),
+            [("old", false), ("moves", false), ("moves", true), ("new", true)]
+        );
     }
 
     #[test]
