@@ -1,6 +1,6 @@
 //! The rules for a declared backend. It has no kubelet, so the tracker is its kubelet for life.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{mem, sync::Arc, time::SystemTime};
 
 use readyline_proto::v1::{GateKind, GateState, Reason};
 
@@ -33,6 +33,10 @@ pub(crate) struct Report {
     pub(crate) at: Time,
 }
 
+/// About five seconds of failing to open a socket. An address that this host cannot dial at all
+/// must not keep routers from their snapshot for ever.
+const ATTEMPTS_WITHOUT_SOCKET: u64 = 50;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     /// Probing fast, since this time, towards the first moment at which every gate has passed.
@@ -52,7 +56,7 @@ pub(super) struct Declared {
     /// The liveness or startup gate that withdrew the backend, until it passes again.
     culprit: Option<usize>,
     /// Its workload has Pods, among which a declared address has no place.
-    pub(super) among_pods: bool,
+    among_pods: bool,
 }
 
 impl Declared {
@@ -67,6 +71,28 @@ impl Declared {
         };
         declared.apply_reports(cx);
         declared
+    }
+
+    /// The backend was declared before this tracker started. Where a liveness probe has had the
+    /// time to fail, another tracker may have seen it do so, and it must first pass once.
+    pub(super) fn doubt_liveness(&mut self, now: Time) {
+        let age = now.since(self.declaration.declared_at);
+        for (gate, check) in self.declaration.plan.gates.iter().zip(&mut self.checks) {
+            if gate.kind == GateKind::Liveness
+                && gate.action.is_some()
+                && age >= gate.timing.earliest_failure()
+            {
+                check.set_passed(false, now);
+            }
+        }
+    }
+
+    /// It is not probed among Pods, so nothing that it passed before counts afterwards.
+    pub(super) fn set_among_pods(&mut self, among_pods: bool, cx: &mut Context<'_>) {
+        if mem::replace(&mut self.among_pods, among_pods) != among_pods && self.phase != Phase::Held
+        {
+            self.start_over(None, cx);
+        }
     }
 
     pub(super) fn identity(&self) -> &Arc<Identity> {
@@ -156,11 +182,16 @@ impl Declared {
         self.culprit = Some(culprit);
         if self.declaration.names_instance {
             self.phase = Phase::Held;
-            return;
+        } else {
+            self.start_over(Some(culprit), cx);
         }
+    }
+
+    /// Probing begins again from startup. The `spared` gate keeps its state and its pace.
+    fn start_over(&mut self, spared: Option<usize>, cx: &mut Context<'_>) {
         self.phase = Phase::Starting(cx.now);
         let gates = self.declaration.plan.gates.iter().zip(&mut self.checks).enumerate();
-        for (_, (gate, check)) in gates.filter(|(index, _)| *index != culprit) {
+        for (_, (gate, check)) in gates.filter(|(index, _)| Some(*index) != spared) {
             if gate.action.is_some() && gate.kind != GateKind::Liveness {
                 check.stop(cx);
                 check.set_passed(false, cx.now);
@@ -276,12 +307,10 @@ impl Declared {
     pub(super) fn is_settled(&self, now: Time) -> bool {
         let is_known_to_wait = |index: usize| match self.state(index, now) {
             GateState::Passed | GateState::Blocked => false,
-            GateState::Probing => {
-                matches!(
-                    self.checks[index].outcome(),
-                    Some(Outcome::Failed(_) | Outcome::BrokenBody)
-                )
-            }
+            GateState::Probing => match self.checks[index].outcome() {
+                Some(Outcome::NoSocket) => self.checks[index].attempts >= ATTEMPTS_WITHOUT_SOCKET,
+                outcome => outcome.is_some_and(|outcome| !outcome.is_pass()),
+            },
             _ => true,
         };
         self.exclusion().is_some()

@@ -112,6 +112,13 @@ impl From<v1::Gate> for Gate {
     }
 }
 
+impl Timing {
+    /// The soonest after a start that the kubelet can count `failure_threshold` failures.
+    pub(crate) fn earliest_failure(&self) -> Duration {
+        self.delay.saturating_add(self.period.saturating_mul(self.failure_threshold - 1))
+    }
+}
+
 impl From<&v1::Probe> for Timing {
     fn from(probe: &v1::Probe) -> Self {
         let count = |value: i32| value.max(1).unsigned_abs();

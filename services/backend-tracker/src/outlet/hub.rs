@@ -4,7 +4,8 @@
 //! A backlog that outgrows a snapshot is dropped, and the subscriber gets a snapshot instead.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::Bound,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::Waker,
 };
@@ -49,11 +50,17 @@ type SubscriberId = u64;
 struct State {
     coverage: Coverage,
     draining: bool,
-    views_by_workload: HashMap<Arc<WorkloadName>, HashMap<Uid, Arc<BackendView>>>,
+    views_by_workload: BTreeMap<Arc<WorkloadName>, Views>,
     unsettled: HashSet<Arc<WorkloadName>>,
     subscribers: HashMap<SubscriberId, Subscriber>,
     audiences: Audiences,
     subscriptions_made: SubscriberId,
+}
+
+#[derive(Debug, Default)]
+struct Views {
+    by_uid: HashMap<Uid, Arc<BackendView>>,
+    pods: usize,
 }
 
 /// Subscribers by what they watch.
@@ -94,15 +101,18 @@ impl Hub {
         let mut state = self.lock();
         state.fan_out(&view);
         let views = state.views_by_workload.entry(view.identity.workload.clone()).or_default();
-        views.insert(view.identity.uid.clone(), view);
+        let is_pod = view.is_pod();
+        let is_new = views.by_uid.insert(view.identity.uid.clone(), view).is_none();
+        views.pods += usize::from(is_pod && is_new);
     }
 
     pub(crate) fn remove(&self, view: Arc<BackendView>) {
         let mut state = self.lock();
         state.fan_out(&view);
         if let Some(views) = state.views_by_workload.get_mut(&view.identity.workload) {
-            views.remove(&view.identity.uid);
-            if views.is_empty() {
+            let gone = views.by_uid.remove(&view.identity.uid);
+            views.pods -= usize::from(gone.is_some_and(|gone| gone.is_pod()));
+            if views.by_uid.is_empty() {
                 state.views_by_workload.remove(&view.identity.workload);
             }
         }
@@ -146,15 +156,18 @@ impl Hub {
         limit: usize,
     ) -> Vec<WorkloadStatus> {
         let state = self.lock();
-        let is_wanted =
-            |workload: &WorkloadName| scope.contains(workload) && Some(workload) > after;
-        let mut found: Vec<_> =
-            state.views_by_workload.iter().filter(|(name, _)| is_wanted(name)).collect();
-        found.sort_unstable_by_key(|(name, _)| *name);
-        let statuses = found.into_iter().take(limit).map(|(name, views)| {
-            let is_current = state.staleness(&Scope::Workload((**name).clone())) == Ok(Some(false));
-            encode::workload_status(name, views.values().map(|view| &**view), !is_current)
-        });
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let later = state.views_by_workload.range::<WorkloadName, _>(range);
+        let statuses =
+            later.filter(|(name, _)| scope.contains(name)).take(limit).map(|(name, views)| {
+                let is_current =
+                    state.staleness(&Scope::Workload((**name).clone())) == Ok(Some(false));
+                encode::workload_status(
+                    name,
+                    views.by_uid.values().map(|view| &**view),
+                    !is_current,
+                )
+            });
         statuses.collect()
     }
 
@@ -179,7 +192,7 @@ impl State {
         }
         let views =
             if let Scope::Workload(name) = scope { self.views_by_workload.get(name) } else { None };
-        let has_pods = views.is_some_and(|views| views.values().any(|view| view.is_pod()));
+        let has_pods = views.is_some_and(|views| views.pods > 0);
         self.coverage.staleness(scope, has_pods)
     }
 
@@ -207,10 +220,12 @@ impl State {
         }
         if let Scope::Workload(workload) = scope {
             let views = self.views_by_workload.get(workload);
-            return Some(views.into_iter().flat_map(HashMap::values).cloned().collect());
+            return Some(
+                views.into_iter().flat_map(|views| views.by_uid.values()).cloned().collect(),
+            );
         }
         let workloads = self.views_by_workload.iter().filter(|(name, _)| scope.contains(name));
-        Some(workloads.flat_map(|(_, views)| views.values()).cloned().collect())
+        Some(workloads.flat_map(|(_, views)| views.by_uid.values()).cloned().collect())
     }
 }
 

@@ -26,7 +26,7 @@ const BUFFER_BYTES: u32 = 256 << 10;
 const MAX_HEADERS: usize = 1000;
 
 /// Errors that mean that this process, not the backend, lacks something.
-const LOCAL_SHORTAGES: [Errno; 8] = [
+const LOCAL_SHORTAGES: [Errno; 7] = [
     Errno::MFILE,
     Errno::NFILE,
     Errno::NOBUFS,
@@ -34,7 +34,6 @@ const LOCAL_SHORTAGES: [Errno; 8] = [
     Errno::NOSPC,
     Errno::ADDRNOTAVAIL,
     Errno::ADDRINUSE,
-    Errno::AFNOSUPPORT,
 ];
 
 pub(super) async fn dial(address: SocketAddr, deadline: Instant) -> Result<TcpStream, Outcome> {

@@ -11,6 +11,11 @@ use crate::core::{Failure, Gate, Outcome, Time, Warning, check::Check};
 /// A probe that has had no answer for this long when the Pod turns Ready is taken to be blocked.
 const UNANSWERED: Duration = Duration::from_secs(1);
 
+/// Whether this is queue-proxy's readiness probe, which stands for those of all other containers.
+fn speaks_for_pod(gate: &Gate) -> bool {
+    gate.kind == GateKind::Readiness && gate.container == QUEUE_PROXY
+}
+
 impl Tracked {
     pub(super) fn gates(&self) -> &[Arc<Gate>] {
         self.plan.as_ref().map_or(&[], |plan| &plan.gates)
@@ -46,6 +51,8 @@ impl Tracked {
             GateKind::Startup => container.is_some_and(|container| container.started),
             // The kubelet does not look at the serving port, so it can only stand in for us.
             GateKind::Connect if self.is_probed(gate) => false,
+            // That verdict outlives a restart of the container that it was really about.
+            GateKind::Readiness if speaks_for_pod(gate) => false,
             GateKind::Readiness | GateKind::Connect => container.is_some_and(|c| c.ready),
             GateKind::Liveness | GateKind::Unspecified => false,
         }
@@ -62,8 +69,7 @@ impl Tracked {
 
     /// When the tracker first saw the gate's instance running.
     pub(super) fn first_seen(&self, gate: &Gate) -> Option<Time> {
-        // Its probe answers for every container of a Knative pod, so the newest one counts.
-        if gate.container == QUEUE_PROXY {
+        if speaks_for_pod(gate) {
             let later = |latest: Time, seen: &Option<Time>| Some(latest.max((*seen)?));
             return self.seen_running.iter().try_fold(Time::default(), later);
         }
@@ -78,14 +84,19 @@ impl Tracked {
     /// From then on the kubelet may already have given up on a startup probe, and be killing the
     /// container, so a pass of ours would be worthless.
     pub(super) fn earliest_kill(&self, gate: &Gate) -> Option<Time> {
-        let failures = gate.timing.period.saturating_mul(gate.timing.failure_threshold - 1);
         let started = self.started_at(gate).filter(|_| gate.kind == GateKind::Startup)?;
-        Some(started + gate.timing.delay + failures)
+        Some(started + gate.timing.earliest_failure())
     }
 
     fn is_blocked_by_startup(&self, gate: &Gate) -> bool {
-        let startup = self.plan.as_ref().and_then(|plan| plan.startup_before(gate));
-        startup.is_some_and(|startup| !self.passes(startup))
+        let holds_it_back = |other: &Gate| {
+            other.kind == GateKind::Startup
+                && (other.container == gate.container || speaks_for_pod(gate))
+        };
+        matches!(gate.kind, GateKind::Readiness | GateKind::Connect)
+            && self
+                .indices()
+                .any(|index| holds_it_back(&self.gates()[index]) && !self.passes(index))
     }
 
     /// From when this gate is probed, if the Pod is probed at all.

@@ -90,7 +90,8 @@ impl Tracked {
             got_through: false,
             doubt: None,
             since: now,
-            witnessed_start: (pod.is_running() && !surroundings.stale).then_some(now),
+            witnessed_start: (pod.is_running() && !pod.is_ready() && !surroundings.stale)
+                .then_some(now),
             admitted: None,
             pod,
         };

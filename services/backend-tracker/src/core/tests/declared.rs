@@ -254,12 +254,16 @@ fn a_restarted_tracker_gives_no_snapshot_until_it_knows() {
     let mut world = World::new(|uid, _, _| match uid {
         "hung" => HANG,
         "down" => REFUSED,
+        "dead" => BUSY,
+        "undialable" => Outcome::NoSocket,
         _ => PASS,
     });
     world.now = at(100_000);
     let listing = vec![
         backend("default/web", "down", gate(READINESS)),
         backend("default/web", "patient", gate(READINESS).delay(60).period(1).successes(3)),
+        backend("default/dead", "dead", gate(LIVENESS)),
+        backend("default/undialable", "undialable", gate(READINESS)),
         backend("default/hung", "hung", gate(READINESS)),
         backend("default/delayed", "delayed", gate(READINESS).delay(500)),
     ];
@@ -267,6 +271,8 @@ fn a_restarted_tracker_gives_no_snapshot_until_it_knows() {
     world.run_until(110_000);
     assert_eq!(world.turns_of("patient"), [(102_000, true)]);
     assert_eq!(world.settled_at["default/web"], Some(102_000));
+    assert_eq!((world.turns_of("dead"), world.settled_at["default/dead"]), (vec![], Some(100_000)));
+    assert_eq!(world.settled_at["default/undialable"], Some(104_900));
     assert_eq!(world.settled_at["default/hung"], Some(101_000));
     assert_eq!(world.settled_at["default/delayed"], Some(100_000));
 }

@@ -138,6 +138,19 @@ mod never_too_soon {
     }
 
     #[test]
+    fn queue_proxys_old_pass_does_not_cover_a_restarted_container() {
+        let gates = [gate(STARTUP), gate("queue-proxy/readiness").period(1).successes(2)];
+        let app =
+            |_: &str, gate: &str, time| if gate == STARTUP { opening_at(1500, time) } else { PASS };
+        let mut world = World::cluster(gates, app);
+        let queue_proxy =
+            Container { started: true, ready: true, ..container("queue-proxy", 9, 0) };
+        world.see(&Pod { containers: [container("app", 2, 0), queue_proxy].into(), ..pod("a") });
+        assert_eq!(world.run_until(3000).turns(), [(2500, true)]);
+        assert_eq!(world.probes("queue-proxy/readiness"), [1500, 2500]);
+    }
+
+    #[test]
     fn a_check_that_only_the_kubelet_can_see_is_waited_for() {
         for id in ["side/readiness", "side/startup"] {
             let mut world = World::cluster([gate(READINESS), gate(id).exec()], passing);
@@ -466,6 +479,10 @@ fn a_declared_backend_is_never_routed_to_among_pods() {
     world.declare(&declaration([gate(READINESS)]));
     assert_eq!(world.run_until(1000).see(&pod("b")).turns(), [(0, true), (1000, false)]);
     assert_eq!(world.run_until(30_000).probes(READINESS), [0]);
+
+    world.apps = Box::new(|_, _, time| opening_at(40_000, time));
+    let turns = world.relist(&[]).run_until(41_000).turns();
+    assert!(matches!(turns[2..], [(40_000.., true)]), "{turns:?}");
 }
 
 #[test]

@@ -29,7 +29,11 @@ impl Tracker {
             Some(Rules::Declared(declared)) => declared.redeclare(declaration, cx),
             Some(Rules::Pod(_)) => return self.settle(&identity),
             None => {
-                let declared = Declared::new(declaration, cx);
+                let mut declared = Declared::new(declaration, cx);
+                let workload = self.by_workload.get(&identity.workload);
+                if workload.is_some_and(|workload| workload.unsettled.contains(&identity.uid)) {
+                    declared.doubt_liveness(now);
+                }
                 self.insert(Rules::Declared(Box::new(declared)));
             }
         }

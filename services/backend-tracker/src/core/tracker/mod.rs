@@ -181,8 +181,8 @@ impl Tracker {
         let cx = &mut Context::new(&identity, now, &mut self.shared);
         let (deadline, status, settles) = match &mut backend.rules {
             Rules::Declared(declared) => {
-                declared.among_pods =
-                    self.by_workload.get(&identity.workload).is_some_and(|w| w.pods > 0);
+                let workload = self.by_workload.get(&identity.workload);
+                declared.set_among_pods(workload.is_some_and(|w| w.pods > 0), cx);
                 (declared.advance(cx), declared.status(now), declared.is_settled(now))
             }
             Rules::Pod(tracked) => (tracked.advance(cx), tracked.status(now), false),
