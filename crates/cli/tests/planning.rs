@@ -77,7 +77,7 @@ fn the_manual_shows_what_the_commands_print() {
 
 #[test]
 fn the_exit_status_tells_the_verdict() {
-    let warned = pod("tcpSocket: {port: 80}, timeoutSeconds: 20");
+    let warned = pod("httpGet: {port: 80}, timeoutSeconds: 20");
     for (arguments, input, status, said) in [
         ("plan -f -", &*warned, 0, "warning[timeout-longer-than-period]"),
         ("plan -f - --strict", &warned, 1, "1 warning"),
@@ -128,6 +128,32 @@ fn a_diagnostic_is_shown_in_each_format() {
             .iter()
             .any(|rule| rule["id"] == result["ruleId"])
     );
+}
+
+#[test]
+fn a_snippet_shows_no_value_of_a_header_or_a_variable() {
+    let header = |value: &str| {
+        pod(&format!("httpGet: {{httpHeaders: [{{name: A, value: {value}}}], port: nope}}"))
+    };
+    let json = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [{
+        "env": [{"name": "A", "value": "\"}, S3CRET"}], "livenessProbe": {"tcpSocket": {"port": "nope"}}, "name": "a",
+    }]}});
+    let block = pod("").replace("{}", "\n        httpGet:\n          port: 80\n          httpHeaders:\n          - name: A\n            value: $(A), S3CRET");
+    for (input, shown) in [
+        (header("Bearer S3CRET"), "value: *************}], port: nope"),
+        (header("'é'', S3CRET'"), "value: *************}], port: nope"),
+        (header(&"S3CRET".repeat(50)), "***}], port: nope"),
+        (header("[a, S3CRET]"), "value: ***********}]"),
+        (json.to_string(), "*}],\"livenessProbe\""),
+        (block, "value: ************\n"),
+    ] {
+        let outcome = run("plan -f - -o diagnostics", &input);
+        let all = outcome.stdout + &outcome.stderr;
+        assert!(all.contains(shown) && !all.contains("S3CRET"), "{all}");
+    }
+    let text = run("plan -f - -o diagnostics", &header("é")).stdout;
+    let column = |mark| text.lines().find_map(|line| line.find(mark));
+    assert_eq!(column("^^^^").unwrap(), column("port: nope").unwrap(), "{text}");
 }
 
 #[test]

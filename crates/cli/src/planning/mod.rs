@@ -4,6 +4,7 @@ mod ci;
 mod explain;
 mod files;
 mod flags;
+mod mask;
 mod output;
 mod pods;
 mod snippet;

@@ -10,7 +10,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Padding, Renderer,
 use readyline_probe_planner::file_text;
 use readyline_proto::v1::{Diagnostic, ManifestFile, Severity};
 
-use super::output::inert;
+use super::{mask::masked, output::inert};
 
 /// How much of a line is shown on each side of the place. A whole file of JSON can be one line.
 const CONTEXT_BYTES: usize = 120;
@@ -81,6 +81,8 @@ impl<'f> Snippets<'f> {
 struct Lines<'f> {
     text: Cow<'f, str>,
     starts: Vec<usize>,
+    /// Whole lines, because the part that is shown may begin within a secret.
+    masked_by_line: HashMap<usize, String>,
     /// The line, column and offset of the last place. Diagnostics come in the order of the file,
     /// so a long line is walked once.
     last: (usize, usize, usize),
@@ -90,25 +92,26 @@ impl<'f> Lines<'f> {
     fn new(text: Cow<'f, str>) -> Self {
         let starts =
             [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { text, starts, last: (0, 0, 0) }
+        Self { text, starts, masked_by_line: HashMap::new(), last: (0, 0, 0) }
     }
 
     /// The text of a line before and after a column, unless the line is blank.
     fn around(&mut self, line: usize, column: usize) -> Option<(&str, &str)> {
         let start = *self.starts.get(line.checked_sub(1)?)?;
         let end = self.starts.get(line).copied().unwrap_or(self.text.len());
-        let end = start + self.text[start..end].trim_end_matches(['\r', '\n']).len();
+        let text = (self.masked_by_line.entry(line))
+            .or_insert_with(|| masked(self.text[start..end].trim_end_matches(['\r', '\n'])));
         let (from_column, from) = match self.last {
             (last_line, last_column, offset) if last_line == line && last_column <= column => {
                 (last_column, offset)
             }
-            _ => (1, start),
+            _ => (1, 0),
         };
-        let ahead = self.text[from..end].char_indices().nth(column.saturating_sub(from_column));
-        let at = ahead.map_or(end, |(offset, _)| from + offset);
+        let ahead = text[from..].char_indices().nth(column.saturating_sub(from_column));
+        let at = ahead.map_or(text.len(), |(offset, _)| from + offset);
         self.last = (line, column, at);
-        let first = self.text.floor_char_boundary(at.saturating_sub(CONTEXT_BYTES)).max(start);
-        let last = self.text.floor_char_boundary(at + CONTEXT_BYTES).min(end);
-        (start < end).then(|| (&self.text[first..at], &self.text[at..last]))
+        let first = text.floor_char_boundary(at.saturating_sub(CONTEXT_BYTES));
+        let last = text.floor_char_boundary(at + CONTEXT_BYTES);
+        (!text.is_empty()).then(|| (&text[first..at], &text[at..last]))
     }
 }
