@@ -57,7 +57,7 @@ impl<'s> Sorter<'s, '_> {
         let (mut documents, mut is_empty) = (Vec::new(), true);
         for part in document::parts(&self.source.text) {
             let outcome = document::read(part, self.budget, &mut documents);
-            documents.retain(|document| !document.is_null());
+            documents.retain(|document| !document.is_null() && !is_helm_pull_notice(document));
             is_empty &= outcome.is_ok() && documents.is_empty();
             for document in documents.drain(..) {
                 self.object(&document, ("", ""))?;
@@ -109,7 +109,11 @@ impl<'s> Sorter<'s, '_> {
         }
         // An Argo Rollout may borrow the template of a Deployment, which is planned by itself.
         let borrows_template = name == "Rollout" && !root.get("spec").get("workloadRef").is_null();
-        if let Some(kind) = Kind::find(api_version, name).filter(|_| !borrows_template) {
+        let kind = Kind::find(api_version, name).or_else(|| {
+            let runs_pods = name == "Service" && !root.get("spec").get("template").is_null();
+            runs_pods.then(|| Kind::misfiled_service(api_version))?
+        });
+        if let Some(kind) = kind.filter(|_| !borrows_template) {
             let (source, api_version) = (self.source, api_version.to_owned());
             self.input.workloads.push(Object { source, kind, api_version, root: root.clone() });
         } else if name.is_empty() || api_version.is_empty() && name != "Kustomization" {
@@ -156,6 +160,12 @@ impl<'s> Sorter<'s, '_> {
         }
         Ok(())
     }
+}
+
+/// `helm template oci://...` prints what it pulled ahead of the manifests.
+fn is_helm_pull_notice(document: &Node<'_>) -> bool {
+    let entries = document.entries();
+    !entries.is_empty() && entries.iter().all(|(key, _)| matches!(&**key, "Pulled" | "Digest"))
 }
 
 /// A misspelt workload must not pass as "another kind" that is skipped.

@@ -79,6 +79,12 @@ impl Kind {
         KINDS.iter().find(|kind| kind.name == name && is_meant(kind.api_version))
     }
 
+    /// Knative's Service, for a Service that has a pod template and the wrong `api_version`.
+    pub(crate) fn misfiled_service(api_version: &str) -> Option<&'static Self> {
+        let is_foreign = group(api_version).contains('.') && !api_version.contains("knative");
+        Self::find(KNATIVE, "Service").filter(|_| !is_foreign && !api_version.is_empty())
+    }
+
     /// The names of the workload kinds in the group of `api_version`.
     pub(crate) fn names_in(api_version: &str) -> impl Iterator<Item = &'static str> {
         KINDS.iter().filter(move |kind| kind.api_version == api_version).map(|kind| kind.name)

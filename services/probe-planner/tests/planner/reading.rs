@@ -49,6 +49,7 @@ fn every_way_of_saving_gives_the_same_model() {
         POD.replace('\n', "\r"),
         format!("%YAML 1.1\n--- # Source: pod.yaml\n{POD}...\n---\n# nothing\n---\n"),
         JSON.into(),
+        format!("Pulled: registry.example/cart:1.0\nDigest: sha256:0a\n---\n{POD}"),
         format!("---\n{JSON} # a comment makes it YAML\n"),
         format!("apiVersion: v1\nkind: List\nitems:\n- {}", POD.replace('\n', "\n  ")),
         format!(
@@ -134,6 +135,19 @@ fn a_mistake_is_named_and_placed() {
             (1, 1),
             "serving.knative.dev/v1",
         ),
+        (
+            knative("").replace("serving.knative.dev/", ""),
+            "unserved-api-version",
+            (1, 1),
+            "serving.knative.dev/v1",
+        ),
+        (
+            knative("").replace("serving.", ""),
+            "unserved-api-version",
+            (1, 1),
+            "serving.knative.dev/v1",
+        ),
+        ("Pulled: a\nreplicas: 3".into(), "not-a-manifest", (1, 1), "apiVersion"),
         ("replicas: 3".into(), "not-a-manifest", (1, 1), "apiVersion"),
         ("# nothing\n---\n".into(), "empty-file", (1, 1), "wrote it"),
         (edit("cart", "{{ .Release.Name }}"), "unrendered-template", (4, 9), "helm template"),
