@@ -13,7 +13,9 @@ use crate::{
 enum Reference<'t> {
     /// `$(NAME)`
     Kubernetes(&'t str),
-    /// `$NAME` or `${NAME}`
+    /// `${NAME}`
+    Braced(&'t str),
+    /// `$NAME`
     Shell(&'t str),
 }
 
@@ -27,9 +29,17 @@ fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
         match rest.starts_with('(') {
             _ if name.is_empty() => None,
             true => after.starts_with(')').then_some(Reference::Kubernetes(name)),
+            false if rest.starts_with('{') && after.contains('}') => Some(Reference::Braced(name)),
             false => Some(Reference::Shell(name)),
         }
     })
+}
+
+/// Whether `name` may be one of those that `envFrom` brings, going by its capitals.
+fn may_be_imported(site: &Site<'_>, name: &str) -> bool {
+    site.container.has_env_from
+        && name.starts_with(|c: char| c.is_ascii_uppercase())
+        && !name.contains(|c: char| c.is_ascii_lowercase())
 }
 
 pub(super) fn check(site: &Site<'_>, findings: &mut Findings) {
@@ -60,10 +70,11 @@ pub(super) fn check(site: &Site<'_>, findings: &mut Findings) {
         .map(|variable| (variable.name, variable.value.is_some()))
         .collect();
     let mut check_sent = |text: &str, field: Arguments<'_>| {
-        // `$metadata` is an ordinary path, so the shell's form counts only for a declared variable.
-        if references(text)
-            .any(|found| !matches!(found, Reference::Shell(name) if !is_literal.contains_key(name)))
-        {
+        // `$metadata` is an ordinary path, so the bare form counts only for a likely variable.
+        if references(text).any(|found| match found {
+            Reference::Shell(name) => is_literal.contains_key(name) || may_be_imported(site, name),
+            _ => true,
+        }) {
             let message = "variables are never expanded here, so this is sent exactly as written";
             findings.add(
                 Code::VariableNotExpanded,
@@ -87,7 +98,7 @@ fn check_command(
     findings: &mut Findings,
 ) {
     let has_shell = commands::uses_shell(command);
-    let problem = |found| match found {
+    let problem = |found, argument_is_script: bool| match found {
         Reference::Kubernetes(name) => match is_literal.get(name) {
             Some(_) if site.kind.is_none() => {
                 Some((name, "nothing is expanded in a hook's command"))
@@ -101,11 +112,18 @@ fn check_command(
             None if has_shell && name.contains(|c: char| c.is_ascii_lowercase()) => None,
             None => Some((name, "only variables with a literal value under env are expanded")),
         },
-        Reference::Shell(name) => (!has_shell && is_literal.contains_key(name))
-            .then_some((name, "no shell runs this command")),
+        Reference::Shell(name) | Reference::Braced(name) => {
+            // A script for awk or the like has variables of its own.
+            let is_variable =
+                is_literal.contains_key(name) || !argument_is_script && may_be_imported(site, name);
+            (!has_shell && is_variable).then_some((name, "no shell runs this command"))
+        }
     };
     for (index, argument) in command.iter().enumerate() {
-        if let Some((name, cause)) = references(argument).find_map(problem) {
+        let is_script = argument.contains(char::is_whitespace);
+        if let Some((name, cause)) =
+            references(argument).find_map(|found| problem(found, is_script))
+        {
             let name = shortened(name);
             findings.add(
                 Code::ExecVariableNotExpanded,

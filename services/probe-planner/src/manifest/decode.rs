@@ -49,6 +49,7 @@ impl Reader<'_> {
             "command" => container.command_line = reader.list(field, Self::string),
             "args" => args = reader.list(field, Self::string),
             "env" => container.env = reader.list(field, Self::env_var),
+            "envFrom" => container.has_env_from = !field.node.items().is_empty(),
             "ports" => container.ports = reader.list(field, Self::container_port),
             "startupProbe" => container.startup = Some(reader.probe(field)),
             "readinessProbe" => container.readiness = Some(reader.probe(field)),

@@ -47,6 +47,8 @@ pub(crate) struct Container<'a> {
     /// `command`, then `args`.
     pub(crate) command_line: Vec<&'a str>,
     pub(crate) env: Vec<EnvVar<'a>>,
+    /// It has variables whose names the manifest does not show.
+    pub(crate) has_env_from: bool,
     pub(crate) ports: Vec<ContainerPort<'a>>,
     pub(crate) startup: Option<Probe<'a>>,
     pub(crate) readiness: Option<Probe<'a>>,
@@ -190,6 +192,12 @@ impl Timing {
             success_threshold: or(self.success_threshold, 1),
             failure_threshold: or(self.failure_threshold, 3),
         }
+    }
+
+    /// The seconds from the start of the first attempt to the verdict, if every attempt times out.
+    pub(crate) fn shortest_fatal_hang(self) -> i64 {
+        let spacing = self.period_seconds.max(self.timeout_seconds);
+        i64::from(self.failure_threshold - 1) * i64::from(spacing) + i64::from(self.timeout_seconds)
     }
 
     pub(crate) fn fields(self) -> [(&'static str, i32); 5] {
