@@ -29,7 +29,8 @@ pub(crate) fn validate(spec: &PodSpec<'_>, is_pod: bool, findings: &mut Findings
     let mut names = HashSet::new();
     for container in spec.all_containers() {
         check_name(container, names.insert(&*container.name), findings);
-        check_ports(container, spec.host_network, findings);
+        // The API server compares hostPort with containerPort in regular containers only.
+        check_ports(container, spec.host_network && !container.is_init, findings);
         if container.is_init && !container.is_native_sidecar() {
             check_plain_init(container, findings);
             continue;
