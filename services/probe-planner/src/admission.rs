@@ -41,13 +41,13 @@ pub(crate) fn admit<'a>(
     }
     let knative = match workload.kind.platform() {
         Platform::Kubernetes => {
-            kubernetes::apply_versions(&mut spec, cluster, findings);
+            kubernetes::apply_versions(&mut spec, Platform::Kubernetes, cluster, findings);
             kubernetes::validate(&spec, workload.kind.name == "Pod", findings);
             None
         }
         Platform::Knative => {
             let pod = knative::deploy(&mut spec, cluster, findings)?;
-            kubernetes::apply_versions(&mut spec, cluster, findings);
+            kubernetes::apply_versions(&mut spec, Platform::Knative, cluster, findings);
             Some(pod)
         }
     };

@@ -57,11 +57,13 @@ impl FeatureGate {
     pub(crate) const SIDECARS: Self = Self::alpha("SidecarContainers", 28).on(29).locked(33);
     pub(crate) const SLEEP_HOOK: Self =
         Self::alpha("PodLifecycleSleepAction", 29).on(30).locked(34);
+    pub(crate) const ZERO_SLEEP: Self =
+        Self::alpha("PodLifecycleSleepActionAllowZero", 32).on(33).locked(34);
     pub(crate) const RESTART_RULES: Self = Self::alpha("ContainerRestartRules", 34).on(35);
     pub(crate) const H2C_PROBE: Self = Self::alpha("H2CContainerProbe", 37);
     pub(crate) const GRPC_TLS: Self = Self::alpha("GRPCContainerProbeTLS", 37);
 
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::READINESS_GATES,
         Self::STARTUP_PROBE,
         Self::EXEC_TIMEOUT,
@@ -69,6 +71,7 @@ impl FeatureGate {
         Self::GRPC_PROBE,
         Self::SIDECARS,
         Self::SLEEP_HOOK,
+        Self::ZERO_SLEEP,
         Self::RESTART_RULES,
         Self::H2C_PROBE,
         Self::GRPC_TLS,
@@ -154,6 +157,11 @@ impl Cluster {
 
     pub(crate) fn has(&self, flag: KnativeFlag) -> bool {
         self.features.get(flag.name).copied().unwrap_or(flag.default)
+    }
+
+    /// Whether the kubelet acts on `gate`. The API server is never older, so it has the gate too.
+    pub(crate) fn kubelet_has(&self, gate: FeatureGate) -> bool {
+        self.support(gate, self.kubelet) == Support::On
     }
 
     /// What a component of `version` makes of `gate`.

@@ -168,11 +168,11 @@ impl Call {
             services: services.selecting(&workload),
         };
         diagnose::run(&subject, &mut findings);
+        planned.timeline = Some(timeline::of(&subject, findings.is_never_ready()));
         planned.diagnostics = self.diagnostics(object, findings, &annotations.ignored)?;
         planned.knative = (model.knative.as_ref()).map(|_| KnativeOutcome {
             probe_optimization: Some(gates::allows_probe_optimization(&model)),
         });
-        planned.timeline = Some(timeline::of(&model, &plan));
         if include_model {
             planned.model = Some(model);
         } else {
@@ -189,10 +189,8 @@ impl Call {
         findings: Findings,
         ignored: &[Code],
     ) -> Result<Vec<Diagnostic>, Error> {
-        let mut diagnostics: Vec<Diagnostic> = (findings.into_vec().into_iter())
-            .filter(|finding| {
-                !ignored.contains(&finding.code) && !self.cluster.ignored.contains(&finding.code)
-            })
+        let is_silenced = |code| ignored.contains(&code) || self.cluster.ignored.contains(&code);
+        let mut diagnostics: Vec<Diagnostic> = (findings.into_shown(is_silenced).into_iter())
             .map(|finding| {
                 let offset = object.root.locate(&finding.path);
                 finding.at(object.source, offset)

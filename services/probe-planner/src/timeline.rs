@@ -5,12 +5,14 @@
 
 use std::collections::HashSet;
 
-use readyline_proto::v1::{
-    Container, EarlyRouting, GateKind, Judge, Plan, Probe, ProbeModel, TimeRange, Timeline,
-    probe::Handler,
-};
+use readyline_proto::v1::{EarlyRouting, GateKind, Judge, Probe, TimeRange, Timeline};
 
-use crate::gates::{serving_container, target};
+use crate::{
+    cluster::{Cluster, FeatureGate},
+    diagnose::Subject,
+    gates::serving_container,
+    manifest::spec::{self, Container, ProbeKind, Timing},
+};
 
 /// The tracker's pace for requests that the application must answer.
 const FAST_PACE_SECONDS: f64 = 0.02;
@@ -49,40 +51,66 @@ impl From<Range> for TimeRange {
     }
 }
 
-pub(crate) fn of(model: &ProbeModel, plan: &Plan) -> Timeline {
-    let mut gating = model
-        .containers
-        .iter()
-        .flat_map(|container| [&container.startup_probe, &container.readiness_probe])
-        .flatten();
-    let routable = gating.all(can_run).then(|| routable(model, plan));
-    let killers = model.containers.iter().filter_map(|container| {
-        container.startup_probe.as_ref().or(container.liveness_probe.as_ref())
+/// The kubelet's figures come from the pod that it really gets, and the tracker's from the plan.
+pub(crate) fn of(subject: &Subject<'_>, never_ready: bool) -> Timeline {
+    let Subject { admitted, model, plan, cluster, .. } = *subject;
+    let containers = || admitted.kubelet_spec().running_containers();
+    let routable = (!never_ready).then(|| routable(subject));
+    let killers = containers().filter_map(|container| {
+        let killer =
+            known_probe(container, ProbeKind::Startup, cluster).or(container.liveness.as_ref())?;
+        can_run(container, killer, cluster).then(|| killer.timing.defaulted())
     });
-    let serving = serving_container(model, plan.serving_port);
-    let unready = serving.and_then(|container| notices_hang(container.readiness_probe.as_ref()?));
-    let killed = serving.and_then(|container| notices_hang(container.liveness_probe.as_ref()?));
+    let serving = serving_container(model, plan.serving_port)
+        .and_then(|serving| containers().find(|container| container.name == serving.name));
+    let noticed_by = |kind| {
+        let probe = known_probe(serving?, kind, cluster)?;
+        can_run(serving?, probe, cluster).then(|| notices_hang(probe, cluster))?
+    };
+    // The kubelet's probe of queue-proxy has the timing of this one, and fails when it does.
+    let queued = admitted.knative.as_ref().and_then(|pod| pod.queue_probes.first());
+    let queued = queued.and_then(|probe| notices_hang(probe, cluster));
+    let killed = noticed_by(ProbeKind::Liveness);
+    let unrouted = [noticed_by(ProbeKind::Readiness), queued, killed];
     Timeline {
         kubernetes_routable: routable.map(|(kubernetes, _)| kubernetes.into()),
         readyline_routable: routable.map(|(_, readyline)| readyline.into()),
-        slow_start_killed: (killers.filter(|probe| can_run(probe)))
-            .map(|probe| by_kubelet(probe, Range::default(), probe.failure_threshold))
+        slow_start_killed: killers
+            .map(|timing| by_kubelet(timing, Range::default(), timing.failure_threshold))
             .reduce(Range::min)
             .map(Into::into),
-        hang_unrouted: unready.into_iter().chain(killed).reduce(Range::min).map(Into::into),
+        hang_unrouted: unrouted.into_iter().flatten().reduce(Range::min).map(Into::into),
         hang_killed: killed.map(Into::into),
     }
 }
 
-fn can_run(probe: &Probe) -> bool {
-    target(probe).is_none_or(|(port, _)| port != 0)
+/// A container's probe, unless the kubelet is too old to see it.
+fn known_probe<'c>(
+    container: &'c Container<'c>,
+    kind: ProbeKind,
+    cluster: &Cluster,
+) -> Option<&'c spec::Probe<'c>> {
+    match kind {
+        ProbeKind::Startup => {
+            container.startup.as_ref().filter(|_| cluster.kubelet_has(FeatureGate::STARTUP_PROBE))
+        }
+        ProbeKind::Readiness => container.readiness.as_ref(),
+        ProbeKind::Liveness => container.liveness.as_ref(),
+    }
+}
+
+/// A probe that the kubelet cannot run neither passes nor fails.
+fn can_run(container: &Container<'_>, probe: &spec::Probe<'_>, cluster: &Cluster) -> bool {
+    probe.handlers.target().is_none_or(|target| container.resolve(target.port).is_some())
+        && (probe.handlers.grpc.is_none() || cluster.kubelet_has(FeatureGate::GRPC_PROBE))
+        && (!container.is_init || cluster.kubelet_has(FeatureGate::SIDECARS))
 }
 
 /// When the kubelet has made `attempts` attempts, if it may begin at `from`.
-fn by_kubelet(probe: &Probe, from: Range, attempts: i32) -> Range {
-    let period = f64::from(probe.period_seconds);
+fn by_kubelet(timing: Timing, from: Range, attempts: i32) -> Range {
+    let period = f64::from(timing.period_seconds);
     let first = from
-        .max(Range::at(probe.initial_delay_seconds.into()))
+        .max(Range::at(timing.initial_delay_seconds.into()))
         .plus(Range { earliest: 0.0, latest: period });
     first.plus(Range::at(f64::from(attempts - 1) * period))
 }
@@ -95,31 +123,43 @@ fn by_tracker(probe: &Probe, from: Range) -> Range {
 }
 
 /// When Kubernetes, and when Readyline, routes to a pod whose containers are up at once.
-fn routable(model: &ProbeModel, plan: &Plan) -> (Range, Range) {
+fn routable(subject: &Subject<'_>) -> (Range, Range) {
+    let Subject { admitted, model, plan, cluster, .. } = *subject;
     let tracked: HashSet<(&str, GateKind)> = (plan.gates.iter())
         .filter(|gate| gate.judge() == Judge::Tracker && plan.early_routing() != EarlyRouting::None)
         .map(|gate| (&*gate.container, gate.kind()))
         .collect();
-    let (mut kubernetes, mut readyline, mut start) =
-        (Range::default(), Range::default(), Range::default());
-    let those = |native| {
-        model.containers.iter().filter(move |container| container.native_sidecar == native)
+    let passed = |probe: &spec::Probe<'_>, from| {
+        let timing = probe.timing.defaulted();
+        by_kubelet(timing, from, timing.success_threshold)
     };
-    for container in those(true).chain(those(false)) {
-        let Container { startup_probe, readiness_probe, .. } = container;
+    // Under Knative, one probe of queue-proxy stands for every network readiness probe.
+    let queue_proxy = (admitted.knative.as_ref())
+        .and_then(|pod| pod.spec.containers.last()?.readiness.as_ref())
+        .map_or(Range::default(), |probe| passed(probe, Range::default()));
+    let (mut kubernetes, mut readyline, mut start) =
+        (queue_proxy, Range::default(), Range::default());
+    let those = |native| {
+        (model.containers.iter().zip(admitted.kubelet_spec().running_containers()))
+            .filter(move |(container, _)| container.native_sidecar == native)
+    };
+    for (container, deployed) in those(true).chain(those(false)) {
         let (mut kubelet, mut ours) = (Range::default(), Range::default());
         let mut started = Range::default();
-        for (kind, probe) in
-            [(GateKind::Startup, startup_probe), (GateKind::Readiness, readiness_probe)]
-        {
+        for (gate, kind, probe) in [
+            (GateKind::Startup, ProbeKind::Startup, &container.startup_probe),
+            (GateKind::Readiness, ProbeKind::Readiness, &container.readiness_probe),
+        ] {
             let Some(probe) = probe else { continue };
-            kubelet = by_kubelet(probe, kubelet, probe.success_threshold);
-            ours = if tracked.contains(&(&container.name, kind)) {
-                by_tracker(probe, ours)
-            } else {
-                kubelet
+            if let Some(known) = known_probe(deployed, kind, cluster) {
+                kubelet = passed(known, kubelet);
+            }
+            ours = match kind {
+                _ if tracked.contains(&(&container.name, gate)) => by_tracker(probe, ours),
+                ProbeKind::Readiness => kubelet.max(queue_proxy),
+                _ => kubelet,
             };
-            if kind == GateKind::Startup {
+            if kind == ProbeKind::Startup {
                 started = kubelet;
             }
         }
@@ -133,10 +173,12 @@ fn routable(model: &ProbeModel, plan: &Plan) -> (Range, Range) {
     (kubernetes, readyline)
 }
 
-/// A hung process's port still accepts connections, so a TCP probe never notices.
-fn notices_hang(probe: &Probe) -> Option<Range> {
-    let (period, timeout) = (f64::from(probe.period_seconds), f64::from(probe.timeout_seconds));
-    let earliest = f64::from(probe.failure_threshold - 1) * period.max(timeout) + timeout;
-    let notices = can_run(probe) && !matches!(probe.handler, Some(Handler::TcpSocket(_)));
-    notices.then_some(Range { earliest, latest: earliest + period })
+/// A hung process's port still accepts connections, so a TCP probe never notices. Nor does a
+/// command that the kubelet lets run for ever.
+fn notices_hang(probe: &spec::Probe<'_>, cluster: &Cluster) -> Option<Range> {
+    let notices = probe.handlers.tcp_socket.is_none()
+        && (probe.handlers.exec.is_none() || cluster.kubelet_has(FeatureGate::EXEC_TIMEOUT));
+    let timing = probe.timing.defaulted();
+    let earliest = timing.shortest_fatal_hang() as f64;
+    notices.then_some(Range { earliest, latest: earliest + f64::from(timing.period_seconds) })
 }

@@ -22,6 +22,7 @@ pub(super) fn check(subject: &Subject<'_>, site: &Site<'_>, findings: &mut Findi
         let is_on_node = host_network
             || site.container.ports.iter().any(|port| Some(port.host_port) == site.port);
         if !is_on_node {
+            site.never_passes(findings);
             let message = format_args!(
                 "the kubelet connects from the node, so {host} is the node and not this container, and {}",
                 site.if_failing()

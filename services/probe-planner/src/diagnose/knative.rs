@@ -59,6 +59,7 @@ fn check_queued(site: &Site<'_>, port: i32, findings: &mut Findings) {
         findings.add(Code::KnativeHostIgnored, site.target_path(".host"), message, "remove host");
     }
     let mut never_ready = |field: &str, cause: String, fix: &str| {
+        findings.mark_never_ready();
         findings.add(
             Code::KnativeNeverReady,
             site.target_path(field),
@@ -207,10 +208,12 @@ fn check_sidecars(
         .into_iter()
         .find(|port| *port != pod.serving_port && !probed.contains(port));
     let backend = called.and_then(|port| {
-        let listens = containers.iter().find(|container| {
-            container.name != serving.name && arguments::mentions_port(container, port)
-        });
-        Some((listens.or(unprobed().next())?, port))
+        let sidecars = || containers.iter().filter(|container| container.name != serving.name);
+        let only = sidecars().next().filter(|_| sidecars().count() == 1);
+        Some((
+            only.or_else(|| sidecars().find(|sidecar| arguments::mentions_port(sidecar, port)))?,
+            port,
+        ))
     });
     for container in unprobed() {
         let (path, flag) =

@@ -4,6 +4,7 @@
 mod arguments;
 mod commands;
 mod coverage;
+mod declared;
 mod hosts;
 mod knative;
 mod ports;
@@ -59,6 +60,8 @@ impl<'s> Subject<'s> {
 struct Site<'s> {
     /// The container as the manifest has it.
     container: &'s Container<'s>,
+    /// Its place among the running containers.
+    container_index: usize,
     /// `None` for a hook.
     kind: Option<ProbeKind>,
     /// Its path within the container.
@@ -83,6 +86,13 @@ impl<'s> Site<'s> {
         self.path(fmt::from_fn(move |f| write!(f, ".{handler}{rest}")))
     }
 
+    /// Records that it is certain never to pass.
+    fn never_passes(&self, findings: &mut Findings) {
+        if matches!(self.kind, Some(ProbeKind::Startup | ProbeKind::Readiness)) {
+            findings.mark_never_ready();
+        }
+    }
+
     /// What comes of it when every attempt fails.
     fn if_failing(&self) -> &'static str {
         match self.kind {
@@ -94,11 +104,11 @@ impl<'s> Site<'s> {
 }
 
 pub(crate) fn run(subject: &Subject<'_>, findings: &mut Findings) {
-    let declared = ports::Declared::of(subject.spec());
+    let declared = declared::Declared::of(subject.spec());
     for site in sites(subject) {
         ports::check(subject, &declared, &site, findings);
         hosts::check(subject, &site, findings);
-        protocols::check(subject, &site, findings);
+        protocols::check(subject, &declared, &site, findings);
         variables::check(&site, findings);
         if let Some(pod) = subject.knative() {
             knative::check_probe(pod, &site, findings);
@@ -124,7 +134,16 @@ fn sites<'s>(subject: &Subject<'s>) -> Vec<Site<'s>> {
         let mut add = |kind, field, handlers: &'s Handlers<'s>, by_queue_proxy| {
             let target = handlers.target();
             let port = target.and_then(|target| deployed.resolve(target.port));
-            sites.push(Site { container, kind, field, handlers, by_queue_proxy, target, port });
+            sites.push(Site {
+                container,
+                container_index: index,
+                kind,
+                field,
+                handlers,
+                by_queue_proxy,
+                target,
+                port,
+            });
         };
         for (kind, probe) in deployed.probes() {
             add(Some(kind), kind.field(), &probe.handlers, false);

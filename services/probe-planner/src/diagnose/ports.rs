@@ -1,47 +1,16 @@
 //! Probes and hooks that go to a port where nothing will answer.
 
-use std::collections::HashMap;
-
-use super::{Site, Subject, arguments};
+use super::{Site, Subject, arguments, declared::Declared};
 use crate::{
     Code,
     findings::{Findings, did_you_mean, listed, quoted},
-    manifest::spec::{Container, PodSpec, PortRef, ProbeKind},
+    manifest::spec::{PortRef, ProbeKind},
 };
 
-/// The ports that a pod's running containers declare.
-#[derive(Default)]
-pub(super) struct Declared<'s> {
-    tcp_by_number: HashMap<i32, &'s Container<'s>>,
-    by_name: HashMap<&'s str, (&'s Container<'s>, i32)>,
-}
-
-impl<'s> Declared<'s> {
-    pub(super) fn of(spec: &'s PodSpec<'s>) -> Self {
-        let mut declared = Self::default();
-        for container in spec.running_containers() {
-            for port in &container.ports {
-                declared.by_name.entry(port.name).or_insert((container, port.container_port));
-                if port.is_tcp() {
-                    declared.tcp_by_number.entry(port.container_port).or_insert(container);
-                }
-            }
-        }
-        declared
-    }
-
-    fn number(&self, port: PortRef<'_>) -> Option<i32> {
-        match port {
-            PortRef::Number(number) => Some(number),
-            PortRef::Name(name) => self.by_name.get(name).map(|(_, number)| *number),
-        }
-    }
-}
-
-pub(super) fn check(
+pub(super) fn check<'s>(
     subject: &Subject<'_>,
-    declared: &Declared<'_>,
-    site: &Site<'_>,
+    declared: &Declared<'s>,
+    site: &Site<'s>,
     findings: &mut Findings,
 ) {
     let Some(target) = site.target.filter(|_| !site.by_queue_proxy) else { return };
@@ -54,7 +23,7 @@ pub(super) fn check(
             if !is_own && subject.model.knative.is_none() && !subject.model.mesh {
                 undeclared(subject, declared, site, port, findings);
             }
-            loopback(site, port, findings);
+            loopback(declared, site, port, findings);
         }
         _ => {}
     }
@@ -102,6 +71,7 @@ fn unknown_name(
         None => "the hook fails",
     };
     let message = format_args!("the port {} does not resolve: {cause}; {effect}", quoted(name));
+    site.never_passes(findings);
     findings.add(Code::UnknownPortName, site.target_path(".port"), message, fix);
 }
 
@@ -113,7 +83,7 @@ fn undeclared(
     findings: &mut Findings,
 ) {
     let (path, effect) = (site.target_path(".port"), site.if_failing());
-    let owner = declared.tcp_by_number.get(&port);
+    let owner = declared.owner(port);
     if let Some(other) =
         site.container.ports.iter().find(|own| own.container_port == port && owner.is_none())
     {
@@ -173,8 +143,9 @@ fn undeclared(
     }
 }
 
-fn loopback(site: &Site<'_>, port: i32, findings: &mut Findings) {
-    if let Some(setting) = arguments::binds_to_loopback(site.container, port) {
+fn loopback<'s>(declared: &Declared<'s>, site: &Site<'s>, port: i32, findings: &mut Findings) {
+    let (listener, _) = declared.listener(site, port);
+    if let Some(setting) = listener.binds_to_loopback(port) {
         findings.add(
             Code::ListensOnLoopback,
             site.target_path(".port"),

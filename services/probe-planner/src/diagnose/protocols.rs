@@ -1,6 +1,6 @@
 //! Probes that speak another protocol than their port seems to.
 
-use super::{Site, Subject, arguments};
+use super::{Site, Subject, declared::Declared};
 use crate::{
     Code,
     cluster::KnativeFlag,
@@ -11,19 +11,26 @@ use crate::{
 /// Beside `grpc` in a port's name, these mean that it answers HTTP/1.1 as well.
 const ALSO_HTTP1: [&str; 8] =
     ["http", "http1", "web", "gateway", "gw", "rest", "metrics", "health"];
+const HTTP2: [&str; 2] = ["grpc", "h2c"];
 const TLS: [&str; 4] = ["https", "tls", "ssl", "grpcs"];
 /// Beside those, these mean the opposite.
 const NOT_TLS: [&str; 3] = ["no", "non", "redirect"];
 
-pub(super) fn check(subject: &Subject<'_>, site: &Site<'_>, findings: &mut Findings) {
+pub(super) fn check<'s>(
+    subject: &Subject<'_>,
+    declared: &Declared<'s>,
+    site: &Site<'s>,
+    findings: &mut Findings,
+) {
     let Some(port) = site.port else { return };
-    let serving = subject.knative().filter(|pod| pod.serving_port == port);
-    let owner = serving.map_or(site.container, |pod| &subject.spec().containers[pod.serving]);
-    let own_name = owner
-        .ports
-        .iter()
-        .find(|own| own.container_port == port || serving.is_some())
-        .map_or("", |own| own.name);
+    let (listener, declared_name) = declared.listener(site, port);
+    // Knative's serving port may have a name and no number.
+    let own_name = match subject.knative().filter(|pod| pod.serving_port == port) {
+        Some(pod) => {
+            subject.spec().containers[pod.serving].ports.first().map_or("", |own| own.name)
+        }
+        None => declared_name,
+    };
     // The pod's own name for the port is the best witness, and a Service's the next.
     let forwarding = || {
         subject.services.ports.iter().filter(|service| {
@@ -39,18 +46,21 @@ pub(super) fn check(subject: &Subject<'_>, site: &Site<'_>, findings: &mut Findi
         .then(|| format!("is called {}", quoted(label)));
     let has_certificate = || {
         let is_only_port =
-            matches!(site.container.ports[..], [only] if only.container_port == port);
-        (is_only_port
-            && !has_word(label, &ALSO_HTTP1)
-            && arguments::has_server_certificate(site.container))
-        .then(|| "is the only port of a program that is given a certificate".to_owned())
+            matches!(listener.container.ports[..], [only] if only.container_port == port);
+        (is_only_port && !has_word(label, &ALSO_HTTP1) && listener.has_server_certificate())
+            .then(|| "is the only port of a program that is given a certificate".to_owned())
     };
 
     let tls_fix = match (&site.handlers.http_get, site.handlers.grpc) {
         (Some(get), _) if get.scheme() == "HTTP" => {
             let detects = site.by_queue_proxy && subject.cluster.has(KnativeFlag::DETECT_HTTP2);
-            let is_http2_only = has_word(label, &["grpc", "h2c"]) && !has_word(label, &ALSO_HTTP1);
-            if is_http2_only && get.protocol != Some("HTTP2") && !detects {
+            // A Service's name for a port is no witness of TLS, which often ends at a load balancer.
+            let names = || [label].into_iter().chain(forwarding().map(|service| service.name));
+            let http2_only = match names().find(|name| has_word(name, &HTTP2)) {
+                Some(name) if name == label => Some(name).filter(|_| !has_word(label, &ALSO_HTTP1)),
+                found => found.filter(|_| !names().any(|name| has_word(name, &ALSO_HTTP1))),
+            };
+            if let Some(label) = http2_only.filter(|_| get.protocol != Some("HTTP2") && !detects) {
                 let message = format_args!(
                     "port {port} is called {}, but httpGet speaks HTTP/1.1; if the server speaks only HTTP/2, {}",
                     quoted(label),

@@ -18,6 +18,7 @@ type Label<'a> = (&'a str, &'a str);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ServicePort<'a> {
     pub(super) service: &'a str,
+    pub(super) name: &'a str,
     /// It has no address of its own, so it serves discovery more than traffic.
     is_headless: bool,
     /// It sends traffic to pods whether they are ready or not.
@@ -41,10 +42,19 @@ struct Selector<'a> {
     ports: Vec<ServicePort<'a>>,
 }
 
+/// Where a selector is filed. An object without a namespace may be applied to any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Scope<'a> {
+    /// The Services with this namespace, or without one.
+    Written(Option<&'a str>),
+    All,
+}
+
 /// Selectors by namespace and by their rarest label, which a pod must have to be selected.
 #[derive(Debug, Default)]
 pub(crate) struct Services<'a> {
-    by_label: HashMap<(&'a str, Label<'a>), Vec<Selector<'a>>>,
+    selectors: Vec<Selector<'a>>,
+    by_label: HashMap<(Scope<'a>, Label<'a>), Vec<usize>>,
 }
 
 /// The TCP ports of the Services that select one workload.
@@ -55,12 +65,14 @@ pub(crate) struct Selected<'a> {
 
 impl<'a> Services<'a> {
     pub(crate) fn index(services: &'a [Node<'a>]) -> Self {
-        let mut ports_by_selector: BTreeMap<(&str, Vec<Label<'_>>), Vec<ServicePort<'_>>> =
+        let mut ports_by_selector: BTreeMap<(Option<&str>, Vec<Label<'_>>), Vec<ServicePort<'_>>> =
             BTreeMap::new();
         for service in services {
-            let namespace = service.get("metadata").get("namespace").as_str().unwrap_or("default");
             let selector = labels(service.get("spec").get("selector")).collect();
-            ports_by_selector.entry((namespace, selector)).or_default().extend(tcp_ports(service));
+            ports_by_selector
+                .entry((namespace(service), selector))
+                .or_default()
+                .extend(tcp_ports(service));
         }
         let mut uses: HashMap<Label<'_>, usize> = HashMap::new();
         for label in ports_by_selector.keys().flat_map(|(_, labels)| labels) {
@@ -69,11 +81,10 @@ impl<'a> Services<'a> {
         let mut index = Self::default();
         for ((namespace, labels), ports) in ports_by_selector {
             if let Some(&rarest) = labels.iter().min_by_key(|label| uses[*label]) {
-                index
-                    .by_label
-                    .entry((namespace, rarest))
-                    .or_default()
-                    .push(Selector { labels, ports });
+                for scope in [Scope::Written(namespace), Scope::All] {
+                    index.by_label.entry((scope, rarest)).or_default().push(index.selectors.len());
+                }
+                index.selectors.push(Selector { labels, ports });
             }
         }
         index
@@ -84,9 +95,16 @@ impl<'a> Services<'a> {
         if self.by_label.is_empty() || workload.kind.platform() == Platform::Knative {
             return Selected::default();
         }
+        let scopes: &[Scope<'_>] = match namespace(workload.root) {
+            None => &[Scope::All],
+            written => &[Scope::Written(written), Scope::Written(None)],
+        };
         let candidates = labels(workload.pod_metadata.get("labels"))
-            .filter_map(|label| self.by_label.get(&(workload.namespace, label)))
-            .flat_map(|selectors| selectors.iter().take(MOST_ALIKE));
+            .flat_map(|label| {
+                scopes.iter().filter_map(move |scope| self.by_label.get(&(*scope, label)))
+            })
+            .flat_map(|alike| alike.iter().take(MOST_ALIKE))
+            .map(|&index| &self.selectors[index]);
         let matching = candidates.filter(|selector| {
             selector.labels.iter().all(|&(key, value)| workload.pod_label(key) == Some(value))
         });
@@ -98,6 +116,10 @@ impl<'a> Services<'a> {
                 .collect(),
         }
     }
+}
+
+fn namespace<'a>(object: &'a Node<'a>) -> Option<&'a str> {
+    object.get("metadata").get("namespace").as_str().filter(|name| !name.is_empty())
 }
 
 fn labels<'a>(map: &'a Node<'a>) -> impl Iterator<Item = Label<'a>> {
@@ -117,6 +139,7 @@ fn tcp_ports<'a>(service: &'a Node<'a>) -> impl Iterator<Item = ServicePort<'a>>
         let (port, target) = (number(entry.get("port"))?, entry.get("targetPort"));
         Some(ServicePort {
             service: service_name,
+            name: text(entry, "name"),
             is_headless: text(spec, "clusterIP") == "None",
             ignores_readiness: spec.get("publishNotReadyAddresses").is_true(),
             is_for_metrics: [service_name, text(entry, "name")]

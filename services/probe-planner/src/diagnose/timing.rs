@@ -3,7 +3,7 @@
 use super::{Subject, commands};
 use crate::{
     Code,
-    cluster::{FeatureGate, Support},
+    cluster::FeatureGate,
     findings::Findings,
     manifest::spec::{Container, Header, HttpGet, PortRef, Probe, ProbeKind, Timing},
 };
@@ -13,25 +13,16 @@ const KNATIVE_DEADLINE: &str = "serving.knative.dev/progress-deadline";
 const DEFAULT_DEADLINE_SECONDS: i64 = 600;
 
 pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
-    let cluster = subject.cluster;
-    let enforces_exec_timeout =
-        cluster.support(FeatureGate::EXEC_TIMEOUT, cluster.kubelet) == Support::On;
-    let deadline = progress_deadline(subject);
+    let enforces_exec_timeout = subject.cluster.kubelet_has(FeatureGate::EXEC_TIMEOUT);
+    check_deadlines(subject, findings);
     for container in subject.spec().running_containers() {
         for (kind, probe) in container.probes() {
-            check_timeout(container, kind, probe.timing.defaulted(), findings);
+            // A hung process's port still accepts connections at once.
+            if probe.handlers.tcp_socket.is_none() {
+                check_timeout(container, kind, probe.timing.defaulted(), findings);
+            }
             if enforces_exec_timeout {
                 check_command(container, kind, probe, findings);
-            }
-            if let Some(deadline) = deadline {
-                check_deadline(
-                    subject,
-                    container,
-                    kind,
-                    probe.timing.defaulted(),
-                    deadline,
-                    findings,
-                );
             }
         }
         if let Some(readiness) = container.readiness.as_ref().filter(|probe| !probe.is_implied) {
@@ -113,21 +104,46 @@ fn progress_deadline(subject: &Subject<'_>) -> Option<i64> {
     Some(written.unwrap_or(DEFAULT_DEADLINE_SECONDS))
 }
 
+/// Native sidecars start one after another, and the regular containers after the last of them.
+fn check_deadlines(subject: &Subject<'_>, findings: &mut Findings) {
+    let Some(deadline) = progress_deadline(subject) else { return };
+    let spec = subject.spec();
+    let sidecars = spec.init_containers.iter().filter(|container| container.is_native_sidecar());
+    let mut waited = 0_i64;
+    for container in sidecars.chain(&spec.containers) {
+        for (kind, probe) in container.probes() {
+            check_deadline(subject, container, (kind, probe), waited, deadline, findings);
+        }
+        if let Some(startup) = container.startup.as_ref().filter(|_| container.is_init) {
+            waited = waited.saturating_add(start_allowance(startup.timing.defaulted()));
+        }
+    }
+}
+
+fn start_allowance(startup: Timing) -> i64 {
+    i64::from(startup.initial_delay_seconds) + patience(startup)
+}
+
 fn check_deadline(
     subject: &Subject<'_>,
     container: &Container<'_>,
-    kind: ProbeKind,
-    timing: Timing,
+    (kind, probe): (ProbeKind, &Probe<'_>),
+    waited: i64,
     deadline: i64,
     findings: &mut Findings,
 ) {
-    let delay = i64::from(timing.initial_delay_seconds);
-    let (needed, field) = match kind {
-        ProbeKind::Startup => (delay + patience(timing), "failureThreshold"),
-        ProbeKind::Readiness => (delay, "initialDelaySeconds"),
+    let timing = probe.timing.defaulted();
+    let (own, field) = match kind {
+        ProbeKind::Startup => (start_allowance(timing), "failureThreshold"),
+        ProbeKind::Readiness => (timing.initial_delay_seconds.into(), "initialDelaySeconds"),
         ProbeKind::Liveness => return,
     };
-    if needed > deadline {
+    let needed = waited.saturating_add(own);
+    if own > 0 && needed > deadline {
+        let after = match waited {
+            0 => String::new(),
+            _ => format!(" after {waited} s for the native sidecars before it"),
+        };
         let (effect, fix) = match subject.knative() {
             Some(_) => (
                 "Knative gives the revision up",
@@ -141,7 +157,7 @@ fn check_deadline(
             ),
         };
         let message = format_args!(
-            "the {kind} probe allows about {needed} s to start, but {effect} after the progress deadline of {deadline} s"
+            "the {kind} probe allows about {own} s to start{after}, but {effect} after the progress deadline of {deadline} s"
         );
         findings.add(
             Code::StartExceedsDeadline,
@@ -153,7 +169,7 @@ fn check_deadline(
 }
 
 /// The readiness delay is taken as the author's word on how long a start takes. A startup probe
-/// that checks something else, or only that the port is open, may well pass sooner.
+/// that checks something else may well pass sooner.
 fn check_early_kill(
     container: &Container<'_>,
     readiness: &Probe<'_>,
@@ -161,7 +177,7 @@ fn check_early_kill(
     findings: &mut Findings,
 ) {
     let (kind, killer, fix) = match (&container.startup, &container.liveness) {
-        (Some(startup), _) if is_same(startup) && startup.handlers.tcp_socket.is_none() => (
+        (Some(startup), _) if is_same(startup) => (
             ProbeKind::Startup,
             startup,
             "raise its failureThreshold until it covers the slowest start",
@@ -222,8 +238,12 @@ fn compare_patience(
     readiness: Timing,
     findings: &mut Findings,
 ) {
-    let (path, live, ready) =
-        (format_args!("{}.livenessProbe", container.path), patience(liveness), patience(readiness));
+    let path = format_args!("{}.livenessProbe", container.path);
+    // A long period hides that few failures are enough, so the shortest stall counts as well.
+    let usual = (patience(liveness), patience(readiness));
+    let shortest = (liveness.shortest_fatal_hang(), readiness.shortest_fatal_hang());
+    let (live, ready) =
+        if usual.0 >= usual.1 && shortest.0 < shortest.1 { shortest } else { usual };
     let fix = "give liveness a cheaper check of its own, or a larger failureThreshold";
     if live < ready {
         let message = format_args!(

@@ -281,12 +281,12 @@ codes! {
 
     Warning ListensOnLoopback "listens-on-loopback"
     "The program seems to listen only on the loopback address."
-    "The kubelet connects to the pod's IP and is refused. This is a guess from the container's \
-     arguments and environment. Listen on all addresses, or use an `exec` probe."
+    "The kubelet connects to the pod's IP and is refused. This is a guess from the arguments \
+     and environment of the container that declares the port. Listen on all addresses, or use an `exec` probe."
 
     Warning HttpProbeOnGrpcPort "http-probe-on-grpc-port"
     "An HTTP/1.1 probe goes to a port that seems to speak only HTTP/2."
-    "This is a guess from the port's name or a Service's `appProtocol`. Use a `grpc` probe, or \
+    "This is a guess from the port's name, in the pod or in a Service, or from `appProtocol`. Use a `grpc` probe, or \
      `protocol: HTTP2` where the cluster has it. Knative, too, probes an `h2c` port over HTTP/1.1, \
      unless `autodetect-http2` is enabled."
 
@@ -310,7 +310,7 @@ codes! {
     Warning TimeoutLongerThanPeriod "timeout-longer-than-period"
     "A probe's timeout is longer than its period."
     "Attempts never overlap, so a hang is noticed after `timeoutSeconds` x `failureThreshold`, later \
-     than the period suggests."
+     than the period suggests. Not reported for TCP probes, which never notice a hang."
 
     Warning KilledBeforeReady "killed-before-ready"
     "The container can be restarted before it has had time to start."
@@ -321,13 +321,14 @@ codes! {
     Warning LivenessStricterThanReadiness "liveness-stricter-than-readiness"
     "Liveness makes the same check as readiness, and gives up sooner."
     "Under load the pod is restarted before it is taken out of rotation, which adds to the load on \
-     the others. Sharing a check is fine when liveness is the more patient."
+     the others. Sharing a check is fine when liveness is the more patient, both by `periodSeconds` x \
+     `failureThreshold` and by the shortest stall that makes it give up."
 
     Warning StartExceedsDeadline "start-exceeds-deadline"
     "The probes allow a longer start than the rollout does."
     "After the progress deadline, 600 s by default, Knative gives a revision up and a Deployment \
      reports failure. Raise the annotation `serving.knative.dev/progress-deadline`, or \
-     `progressDeadlineSeconds`."
+     `progressDeadlineSeconds`. Native sidecars start one after another, so their startup probes add up."
 
     Warning PreStopOutlastsGrace "prestop-outlasts-grace"
     "A `preStop` hook sleeps through the whole grace period."
@@ -348,7 +349,8 @@ codes! {
     Warning KnativeBackendUnprobed "knative-backend-unprobed"
     "The serving container forwards to a sidecar that has no readiness probe."
     "Traffic starts as soon as the front is up, and fails until the sidecar is. This is a guess from \
-     a loopback address in the serving container's arguments or environment."
+     a loopback address in the serving container's arguments or environment, other than for telemetry. \
+     Of several sidecars, only one that mentions the port is reported."
 
     Warning KnativeVerifiesCertificate "knative-verifies-certificate"
     "queue-proxy verifies the certificate of an HTTPS readiness probe."

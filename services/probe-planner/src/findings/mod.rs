@@ -38,12 +38,25 @@ impl Finding {
 }
 
 /// The findings of one workload.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Findings {
     kept: Vec<Finding>,
-    /// How many were reported, by `Level`. Each level has its own allowance, so that a flood of
-    /// notes cannot hide an error.
-    reported: [usize; Level::Note as usize + 1],
+    /// How many are kept, by `Code`. Which codes are silenced is known only later, so until then
+    /// each has a whole level's allowance.
+    kept_by_code: [u16; Code::ALL.len()],
+    refusals: usize,
+    never_ready: bool,
+}
+
+impl Default for Findings {
+    fn default() -> Self {
+        Self {
+            kept: Vec::new(),
+            kept_by_code: [0; Code::ALL.len()],
+            refusals: 0,
+            never_ready: false,
+        }
+    }
 }
 
 impl Findings {
@@ -54,9 +67,10 @@ impl Findings {
         message: impl Display,
         fix: impl Display,
     ) {
-        let reported = &mut self.reported[code.level() as usize];
-        *reported += 1;
-        if *reported <= limits::DIAGNOSTICS_PER_LEVEL {
+        self.refusals += usize::from(code.level() == Level::Refusal);
+        let kept = &mut self.kept_by_code[code as usize];
+        if usize::from(*kept) < limits::DIAGNOSTICS_PER_LEVEL {
+            *kept += 1;
             let (path, message, fix) = (path.to_string(), message.to_string(), fix.to_string());
             self.kept.push(Finding { code, path, message, fix });
         }
@@ -64,10 +78,27 @@ impl Findings {
 
     /// How many reasons there are that the workload cannot be deployed.
     pub(crate) fn refusals(&self) -> usize {
-        self.reported[Level::Refusal as usize]
+        self.refusals
     }
 
-    pub(crate) fn into_vec(self) -> Vec<Finding> {
+    /// Records that a finding is certain to keep the pod from ever being ready.
+    pub(crate) fn mark_never_ready(&mut self) {
+        self.never_ready = true;
+    }
+
+    pub(crate) fn is_never_ready(&self) -> bool {
+        self.never_ready
+    }
+
+    /// Those to show. Each level has its own allowance, so that a flood of notes cannot hide an error.
+    pub(crate) fn into_shown(mut self, is_silenced: impl Fn(Code) -> bool) -> Vec<Finding> {
+        let mut shown = [0; Level::Note as usize + 1];
+        self.kept.retain(|finding| !is_silenced(finding.code));
+        self.kept.retain(|finding| {
+            let shown = &mut shown[finding.code.level() as usize];
+            *shown += 1;
+            *shown <= limits::DIAGNOSTICS_PER_LEVEL
+        });
         self.kept
     }
 }

@@ -71,7 +71,7 @@ impl<'a> KnativePod<'a> {
         spec.containers.push(queue_proxy);
 
         kubernetes::validate(&spec, false, &mut failures);
-        for failure in failures.into_vec() {
+        for failure in failures.into_shown(|_| false) {
             let message = format_args!(
                 "Knative admits this, but then cannot create the Deployment: {}",
                 failure.message

@@ -7,7 +7,10 @@ use crate::{
     Code,
     cluster::{Cluster, FeatureGate, Support, Version},
     findings::{Findings, quoted},
-    manifest::spec::{Container, PodSpec, Probe, ProbeKind},
+    manifest::{
+        Platform,
+        spec::{Container, PodSpec, Probe, ProbeKind},
+    },
 };
 
 /// A field behind a feature gate, and what its loss means.
@@ -80,7 +83,12 @@ const SIDECAR: Gated = essential(
 );
 
 /// Reports what `cluster` cannot do with `spec`, and removes what its API server would drop.
-pub(crate) fn apply_versions(spec: &mut PodSpec<'_>, cluster: &Cluster, findings: &mut Findings) {
+pub(crate) fn apply_versions(
+    spec: &mut PodSpec<'_>,
+    platform: Platform,
+    cluster: &Cluster,
+    findings: &mut Findings,
+) {
     let mut skew = Skew { cluster, findings };
     if !spec.readiness_gates.is_empty()
         && skew.drops(&READINESS_GATES, format_args!("{}.readinessGates", spec.path))
@@ -97,13 +105,15 @@ pub(crate) fn apply_versions(spec: &mut PodSpec<'_>, cluster: &Cluster, findings
         }
         let probes = [&mut container.startup, &mut container.readiness, &mut container.liveness];
         for (kind, probe) in ProbeKind::ALL.into_iter().zip(probes) {
-            if let Some(probe) = probe {
-                skew.probe(probe, format_args!("{path}.{}", kind.field()));
+            // Knative hands network readiness probes to queue-proxy, whatever Kubernetes supports.
+            let is_moved = platform == Platform::Knative && kind == ProbeKind::Readiness;
+            if let Some(probe) = probe.as_mut().filter(|_| !is_moved) {
+                skew.probe(kind, probe, format_args!("{path}.{}", kind.field()));
             }
         }
         for (field, hook) in container.hooks() {
-            if hook.sleep.is_some() {
-                skew.drops(&SLEEP, format_args!("{path}.{field}.sleep"));
+            if let Some(seconds) = hook.sleep {
+                skew.sleep(seconds, format_args!("{path}.{field}.sleep"));
             }
         }
     }
@@ -115,13 +125,35 @@ struct Skew<'c> {
 }
 
 impl Skew<'_> {
-    fn probe(&mut self, probe: &mut Probe<'_>, path: Arguments<'_>) {
+    fn sleep(&mut self, seconds: i64, path: Arguments<'_>) {
+        self.drops(&SLEEP, path);
+        let (api_server, gate) = (self.cluster.api_server, FeatureGate::ZERO_SLEEP);
+        let has = |gate| self.cluster.support(gate, api_server) == Support::On;
+        if seconds == 0 && has(SLEEP.gate) && !has(gate) {
+            self.findings.add(
+                Code::NeedsNewerKubernetes,
+                path,
+                format_args!(
+                    "Kubernetes {api_server} refuses a sleep of 0 s: it needs {}",
+                    requirement(gate)
+                ),
+                "sleep for 1 s or more, or remove the hook",
+            );
+        }
+    }
+
+    fn probe(&mut self, kind: ProbeKind, probe: &mut Probe<'_>, path: Arguments<'_>) {
         if probe.termination_grace_period_seconds.is_some()
             && self.drops(&PROBE_GRACE, format_args!("{path}.terminationGracePeriodSeconds"))
         {
             probe.termination_grace_period_seconds = None;
         }
         if let Some(grpc) = &mut probe.handlers.grpc {
+            let lacks = |gate| !self.cluster.kubelet_has(gate);
+            let cannot_pass = lacks(GRPC.gate) || grpc.mode == Some("TLS") && lacks(GRPC_TLS.gate);
+            if cannot_pass && kind != ProbeKind::Liveness {
+                self.findings.mark_never_ready();
+            }
             self.drops(&GRPC, format_args!("{path}.grpc"));
             self.choice(&mut grpc.mode, "Plaintext", &GRPC_TLS, format_args!("{path}.grpc.mode"));
         }
@@ -158,12 +190,16 @@ impl Skew<'_> {
         let (sidecars, rules) =
             (support(FeatureGate::SIDECARS), support(FeatureGate::RESTART_RULES));
         if container.is_native_sidecar() || sidecars == Support::Unknown {
+            if !self.cluster.kubelet_has(SIDECAR.gate) {
+                self.findings.mark_never_ready();
+            }
             if self.drops(&SIDECAR, path) {
                 container.restart_policy = None;
             }
         } else if sidecars == Support::Off || rules == Support::Off {
             container.restart_policy = None;
             if container.is_init && policy.eq_ignore_ascii_case("always") {
+                self.findings.mark_never_ready();
                 let message = format_args!(
                     "{} is dropped without a word, so {}",
                     quoted(policy),

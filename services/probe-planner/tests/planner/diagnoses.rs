@@ -72,7 +72,9 @@ fn undeclared_ports() {
     let right =
         [served(every_handler(other), "ports: [{port: 8080}]"), served(mentioned, forwards)]
             .concat();
-    tells_apart("probe-uses-service-port", "", &served(every_handler(other), forwards), &right);
+    let calls = every_handler(&format!("{other}, env: [{{name: DB, value: 'http://api:8080'}}]"));
+    let wrong = served([every_handler(other), calls].concat(), forwards);
+    tells_apart("probe-uses-service-port", "", &wrong, &right);
 }
 
 #[test]
@@ -85,6 +87,9 @@ fn listening_on_loopback() {
         "command: [sh, -c, 'gunicorn -b localhost:8080 app']",
         "args: [--host, 127.0.0.1, --port, '8080']",
         "args: [--bind-address=127.0.0.1]",
+        "args: ['--listen=127.0.0.1:$(PORT)'], env: [{name: PORT, value: '8080'}]",
+        "args: [--host, 127.0.0.1, -p, '8080']",
+        "env: [{name: HOST, value: 127.0.0.1}]",
         "env: [{name: HTTP_ADDR, value: '[::1]:8080'}]",
     ]);
     let right = with(&[
@@ -93,8 +98,46 @@ fn listening_on_loopback() {
         "args: ['--advertise-address=127.0.0.1:8080']",
         "args: [--host=127.0.0.1, --port=5432]",
         "env: [{name: DB_HOST, value: localhost}]",
+        "env: [{name: BASE_HOST, value: 'localhost:8080'}]",
+        "args: [--host, 0.0.0.0], env: [{name: HOST, value: 127.0.0.1}]",
     ]);
     tells_apart("listens-on-loopback", "", &wrong, &right);
+}
+
+#[test]
+fn a_port_is_judged_by_the_container_that_declares_it() {
+    let probed_by_other = |owner: &str, prober: &str| {
+        [app(&format!(
+            "{owner}}}, {{name: other, {prober}readinessProbe: {{httpGet: {{port: 8080}}}}"
+        ))]
+    };
+    let binds = "args: ['--listen=127.0.0.1:8080'], ";
+    let calls = "env: [{name: APP_ADDR, value: 'localhost:8080'}], ";
+    tells_apart(
+        "listens-on-loopback",
+        "",
+        &probed_by_other(binds, ""),
+        &probed_by_other("", calls),
+    );
+    let plain = probed_by_other("", "");
+    tells_apart("http-probe-on-grpc-port", "", &[plain[0].replace("web", "grpc")], &plain);
+}
+
+#[test]
+fn a_services_name_for_a_port_tells_of_grpc_and_not_of_tls() {
+    let probed = app("readinessProbe: {httpGet: {port: web}}");
+    let named = |own, name: &str| {
+        behind_service(
+            &probed.replace("web", own),
+            &format!("ports: [{{name: {name}, port: 8080}}]"),
+        )
+    };
+    tells_apart(
+        "http-probe-on-grpc-port",
+        "",
+        &[named("api", "grpc")],
+        &[named("http", "grpc"), named("api", "grpc-web"), named("api", "https")],
+    );
 }
 
 #[test]
@@ -176,6 +219,7 @@ fn variables() {
         "httpGet: {port: web, path: '$(FIXED)/ready'}",
         "httpGet: {port: web, httpHeaders: [{name: A, value: 'Bearer ${LATE}'}]}",
         "tcpSocket: {port: web, host: '$(LATE)'}",
+        "httpGet: {port: web, path: '${PREFIX}/r'}",
         "grpc: {port: 8080, service: '$(FIXED)'}",
     ]);
     tells_apart(
@@ -195,6 +239,14 @@ fn variables() {
         "exec: {command: [/bin/sh, -c, 'check $LATE $(hostname)']}",
     ]);
     tells_apart("exec-variable-not-expanded", "", &wrong, &right);
+
+    let (imports, queue) = (
+        format!("{WEB}, envFrom: [{{secretRef: {{name: a}}}}]"),
+        "exec: {command: [check, $QUEUE]}",
+    );
+    let right =
+        [everywhere(WEB, queue), everywhere(&imports, "exec: {command: [awk, '{print $NF}']}")];
+    tells_apart("exec-variable-not-expanded", "", &everywhere(&imports, queue), &right.concat());
 }
 
 #[test]
@@ -214,21 +266,39 @@ fn timeouts() {
         "curl, -m, '8'",
         "sh, -c, 'timeout 8s check'",
         "wget, --timeout=8",
+        "curl, -m8",
+        "curl, -fsSm, '8'",
+        "timeout, -s, KILL, '8', check",
+        "sh, -c, 'timeout 2 check; curl -m 8 x'",
         "probe, -rpc-timeout=8000ms",
         "sh, -c, 'sleep 4; sleep 4'",
     ];
-    let right =
-        [running(&slow, 9), running(&["check, --timeout=800", "grep, -m, '8'"], 1)].concat();
+    let right = [
+        running(&slow, 9),
+        running(
+            &[
+                "check, --timeout=800",
+                "grep, -m, '8'",
+                "timeout, '1', curl, --max-time, '10', x",
+                "timeout, '1', sh, -c, 'check; sleep 9'",
+                "pg_isready, -hhost10",
+            ],
+            1,
+        ),
+    ]
+    .concat();
     tells_apart("exec-outlives-timeout", "", &running(&slow, 5), &right);
     tells_apart("exec-outlives-timeout", "ExecProbeTimeout=disabled", &[], &running(&slow, 5));
 
     let timed = |timeout| {
         everywhere(
             WEB,
-            &format!("tcpSocket: {{port: web}}, periodSeconds: 2, timeoutSeconds: {timeout}"),
+            &format!("httpGet: {{port: web}}, periodSeconds: 2, timeoutSeconds: {timeout}"),
         )
     };
     tells_apart("timeout-longer-than-period", "", &timed(3), &timed(2));
+    let tcp: Vec<_> = timed(3).iter().map(|http| http.replace("httpGet", "tcpSocket")).collect();
+    tells_apart("timeout-longer-than-period", "", &[], &tcp);
 }
 
 #[test]
@@ -246,9 +316,16 @@ fn slow_starts() {
     tells_apart(
         "killed-before-ready",
         "",
-        &[app(&liveness(39)), app(&startup(3))],
+        &[app(&liveness(39)), app(&startup(3)), app(&startup(3).replace("httpGet", "tcpSocket"))],
         &[app(&liveness(40)), app(&startup(30))],
     );
+
+    let after_sidecar = |failures| {
+        let sidecar = "{name: db, restartPolicy: Always, startupProbe: {exec: {command: [ok]}, failureThreshold: 30}}";
+        app(&startup(failures))
+            .replace("spec: {", &format!("spec: {{initContainers: [{sidecar}], "))
+    };
+    tells_apart("start-exceeds-deadline", "", &[after_sidecar(31)], &[after_sidecar(30)]);
 
     let patient = app(&startup(61));
     let extended = patient.replace("spec:\n", "spec:\n  progressDeadlineSeconds: 610\n");
@@ -290,6 +367,8 @@ fn liveness_that_repeats_readiness() {
         &pairs(&same, 2),
         &[pairs(&same, 3), pairs(&different, 2)].concat(),
     );
+    let rare = [("httpGet: {port: web}", "httpGet: {port: web}, periodSeconds: 60")];
+    tells_apart("liveness-stricter-than-readiness", "", &pairs(&rare, 1), &pairs(&rare, 2));
     tells_apart("liveness-same-as-readiness", "", &pairs(&same, 3), &pairs(&same, 4));
 }
 
@@ -306,14 +385,23 @@ fn missing_probes() {
 
     let ports = "ports: [{port: 80, targetPort: web}]";
     let exposed = behind_service(&bare, ports);
+    let placed = |manifest: &str, name: &str, namespace: &str| {
+        manifest.replace(
+            &format!("{{name: {name}}}"),
+            &format!("{{name: {name}, namespace: {namespace}}}"),
+        )
+    };
+    let in_shop = placed(&exposed, "cart", "shop");
     let right = [
         behind_service(&probed, ports),
         behind_service(&job, ports),
         behind_service(&bare, &format!("clusterIP: None, {ports}")),
-        exposed.replace("{name: front}", "{name: front, namespace: other}"),
+        placed(&in_shop, "front", "other"),
         exposed.replace("selector: {app: cart}", "selector: {app: cart, tier: other}"),
     ];
-    tells_apart("service-without-readiness", "", &[exposed], &right);
+    let wrong =
+        [placed(&exposed, "front", "shop"), placed(&in_shop, "front", "shop"), in_shop, exposed];
+    tells_apart("service-without-readiness", "", &wrong, &right);
 
     tells_apart(
         "no-liveness-probe",
@@ -339,6 +427,16 @@ fn stopping() {
         "",
         &[sleeps, stopping("preStop: {sleep: {seconds: 30}}")],
         &[longer, brief.clone()],
+    );
+
+    let script =
+        |script: &str| stopping(&format!("preStop: {{exec: {{command: [sh, -c, '{script}']}}}}"));
+    let either = "if a; then sleep 20; else sleep 15; fi";
+    tells_apart(
+        "prestop-outlasts-grace",
+        "",
+        &[script(&format!("sleep 10; {either}"))],
+        &[script(either), script("case $A in a) sleep 20;; *) sleep 15;; esac")],
     );
 
     let ports = "ports: [{port: 8080}]";
@@ -367,6 +465,22 @@ fn a_code_is_silenced_by_option_or_annotation_and_a_refusal_never() {
     let error = |cluster| compile(&request(&refused, cluster)).unwrap_err().to_string();
     assert!(error("ignore=no-containers").contains("cannot be silenced"));
     assert!(error("ignore=host-is-nod").ends_with("did you mean host-is-node?"));
+}
+
+#[test]
+fn silenced_findings_leave_room_for_others() {
+    let container = |name: &str, probe: &str| {
+        format!("{{name: {name}, livenessProbe: {{tcpSocket: {{{probe}}}}}}}, ")
+    };
+    let flood: String =
+        (0..250).map(|n| container(&format!("c{n}"), "port: 1, host: localhost")).collect();
+    let spec = format!("containers: [{flood}{}]", container("last", "port: web"));
+    assert_eq!(alarms(&deployment(&spec), "").len(), 200);
+    assert_eq!(alarms(&deployment(&spec), "ignore=host-is-node"), ["unknown-port-name"]);
+    assert_eq!(
+        alarms(&annotated("readyline.dev/ignore: host-is-node", &spec), ""),
+        ["unknown-port-name"]
+    );
 }
 
 #[test]

@@ -71,7 +71,9 @@ fn ports_and_hosts() {
 #[test]
 fn what_the_activator_routes_past() {
     let delayed = "tcpSocket: {port: 3000}, initialDelaySeconds: 45";
-    let held_back = ready(&format!("{delayed}}}, startupProbe: {{tcpSocket: {{port: 3000}}"));
+    let held_back = ready(&format!(
+        "{delayed}}}, startupProbe: {{tcpSocket: {{port: 3000}}, failureThreshold: 30"
+    ));
     let right = [
         held_back,
         ready("exec: {command: [ok]}, initialDelaySeconds: 45"),
@@ -100,7 +102,18 @@ fn a_front_that_forwards_to_an_unprobed_sidecar() {
         knative_with_sidecar(forwards, "readinessProbe: {tcpSocket: {port: 7000}}"),
         knative_with_sidecar("args: ['--listen=127.0.0.1:7000']", ""),
         knative_with_sidecar("", ""),
+        knative_with_sidecar(&forwards.replace("UPSTREAM", "OTEL_EXPORTER_OTLP_ENDPOINT"), ""),
+        knative_with_sidecar(forwards, "}, {name: logs"),
     ];
+    let one_of_two = knative_with_sidecar(forwards, "}, {name: api, args: [--port=7000]");
+    let blamed = planned(&one_of_two, SIDECAR_PROBES)
+        .diagnostics
+        .into_iter()
+        .filter(|found| found.code == "knative-backend-unprobed");
+    assert_eq!(
+        blamed.map(|found| found.path).collect::<Vec<_>>(),
+        ["spec.template.spec.containers[2].readinessProbe"]
+    );
     tells_apart(
         "knative-backend-unprobed",
         SIDECAR_PROBES,

@@ -3,8 +3,8 @@
 use crate::support::*;
 
 /// Kubernetes routes, Readyline routes, a slow start is killed, a hang stops traffic, and is killed.
-fn figures(manifest: &str) -> String {
-    let timeline = planned(manifest, "").timeline.unwrap();
+fn figures(manifest: &str, cluster: &str) -> String {
+    let timeline = planned(manifest, cluster).timeline.unwrap();
     [
         timeline.kubernetes_routable,
         timeline.readyline_routable,
@@ -45,6 +45,55 @@ fn the_figures_follow_the_kubelets_state_machine() {
         (all, "9-16 9-9 62-64 11-16 60-62"),
         (after_sidecar, "5-25 5-15 23-33 never never"),
     ] {
-        assert_eq!(figures(&manifest), expected, "{manifest}");
+        assert_eq!(figures(&manifest, ""), expected, "{manifest}");
+    }
+}
+
+#[test]
+fn a_pod_that_is_never_ready_has_no_route() {
+    let (grpc, on_node) = (
+        app("readinessProbe: {grpc: {port: 8080}}"),
+        app("readinessProbe: {tcpSocket: {port: web, host: localhost}}"),
+    );
+    let sidecar = deployment(
+        "initContainers: [{name: db, restartPolicy: Always}], containers: [{name: app}]",
+    );
+    for (manifest, cluster) in [
+        (&grpc, "1.25 kubelet=1.23"),
+        (&on_node, ""),
+        (&on_node, "ignore=host-is-node"),
+        (&sidecar, "1.28"),
+        (&sidecar, "1.29 kubelet=1.28"),
+        (&knative("readinessProbe: {httpGet: {scheme: ftp}}"), ""),
+    ] {
+        assert!(figures(manifest, cluster).starts_with("never never "), "{cluster}: {manifest}");
+    }
+}
+
+#[test]
+fn the_figures_are_those_of_the_pod_that_the_kubelet_gets() {
+    let slow = app(
+        "startupProbe: {tcpSocket: {port: web}, failureThreshold: 30}, livenessProbe: {tcpSocket: {port: web}}",
+    );
+    let exec = app("livenessProbe: {exec: {command: [ok]}}");
+    let delayed = knative_with_sidecar(
+        "",
+        "readinessProbe: {httpGet: {port: 7000}, initialDelaySeconds: 60}",
+    );
+    for (manifest, cluster, expected) in [
+        (&slow, "1.19", "0-10 0-0 290-300 never never"),
+        (&slow, "1.19 kubelet=1.17", "0-0 0-0 20-30 never never"),
+        (&exec, "1.20", "0-0 0-0 20-30 21-31 21-31"),
+        (&exec, "1.19", "0-0 0-0 20-30 never never"),
+        (&delayed, SIDECAR_PROBES, "0-10 60-60 never never never"),
+        (&knative("startupProbe: {httpGet: {port: http}}"), "", "never never never never never"),
+        (&knative("readinessProbe: {grpc: {}}"), "1.25 kubelet=1.23", "0-10 0-0 never 21-31 never"),
+        (
+            &app("livenessProbe: {grpc: {port: 8080}}"),
+            "1.25 kubelet=1.23",
+            "0-0 0-0 never never never",
+        ),
+    ] {
+        assert_eq!(figures(manifest, cluster), expected, "{cluster}: {manifest}");
     }
 }

@@ -48,6 +48,9 @@ fn each_gated_field_follows_the_clusters_versions() {
         (&policy, "1.33", "invalid-restart-policy", false),
         (&policy, "1.35", "", true),
         (&sleep, "1.29", "needs-newer-kubernetes", false),
+        (&sleep.replace("5}", "0}"), "1.32", "needs-newer-kubernetes", false),
+        (&sleep.replace("5}", "0}"), "1.32 PodLifecycleSleepActionAllowZero=enabled", "", true),
+        (&sleep.replace("5}", "0}"), "1.33", "", true),
         (&old_api, "1.15", "", true),
         (&old_api, "1.16", "unserved-api-version", false),
     ] {
@@ -82,4 +85,12 @@ fn a_cluster_that_cannot_exist_is_refused() {
         let error = compile(&request(app(""), cluster)).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn host_ports_must_equal_container_ports_in_regular_containers_only() {
+    let mapped = "[{name: a, ports: [{containerPort: 80, hostPort: 81}]}]";
+    let on_node = |lists: String| alarms(&deployment(&format!("hostNetwork: true, {lists}")), "");
+    assert_eq!(on_node(format!("containers: {mapped}")), ["invalid-port"]);
+    assert_eq!(on_node(format!("initContainers: {mapped}, containers: [{{name: b}}]")), [""; 0]);
 }
