@@ -1,10 +1,11 @@
 //! What the cross-service tests and the benchmarks share: the product's processes, a scriptable
-//! backend, and a router that waits for what it expects.
+//! backend, a router that waits for what it expects, and a Kubernetes [`cluster`].
 //!
 //! Every backend has a loopback address of its own, so all can use the ports in the examples.
 //! These helpers panic on anything unexpected, as a test would.
 
 mod app;
+pub mod cluster;
 mod process;
 mod readyline;
 mod router;

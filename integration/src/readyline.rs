@@ -46,10 +46,18 @@ impl Readyline {
 
     /// Starts it with these arguments at `address`.
     pub async fn up_at(address: SocketAddr, arguments: &[&str]) -> Self {
-        let listen = address.to_string();
-        let process =
-            Process::start("readyline", &[&["up", "--listen", &listen], arguments].concat());
+        Self::serve(Command::new(binary("readyline")).arg("up").args(arguments), address).await
+    }
+
+    /// Starts `command`, which may also be one service alone, and has it listen at `address`.
+    pub async fn serve(command: &mut Command, address: SocketAddr) -> Self {
+        let process = Process::spawn(command.args(["--listen", &address.to_string()]));
         process.printed("listening on ").await;
+        Self::at(process, address)
+    }
+
+    /// Wraps a server that already listens at `address`.
+    pub fn at(process: Process, address: SocketAddr) -> Self {
         Self { process, address, channel: endpoint(address).connect_lazy() }
     }
 

@@ -1,6 +1,7 @@
 //! A subscriber that records all that it hears.
 
 use std::{
+    collections::BTreeMap,
     net::SocketAddr,
     sync::{Arc, Mutex},
 };
@@ -42,6 +43,18 @@ impl Router {
             }
         });
         Self { heard, _task: task }
+    }
+
+    /// Every change that it has heard, oldest first.
+    pub fn changes(&self) -> Vec<Backend> {
+        self.heard.lock().unwrap().changes.clone()
+    }
+
+    /// The backends that it would send a request to now.
+    pub fn routable(&self) -> Vec<Backend> {
+        let latest_by_uid: BTreeMap<String, Backend> =
+            self.changes().into_iter().map(|backend| (backend.uid.clone(), backend)).collect();
+        latest_by_uid.into_values().filter(Backend::ready).collect()
     }
 
     /// Every state in which it has heard of the backend called `name`, oldest first.

@@ -1,0 +1,162 @@
+//! A Kubernetes cluster made of plain processes: real etcd, kube-apiserver and
+//! kube-controller-manager, found on `PATH`, and a stand-in [`Kubelet`].
+//!
+//! Pods have loopback addresses, which EndpointSlices refuse. Whatever needs slices runs in a
+//! network namespace of its own: see [`in_own_network`].
+
+mod control_plane;
+mod kubelet;
+mod network;
+mod request;
+mod watch;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+pub use control_plane::ControlPlane;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+pub use kubelet::{Kubelet, Target};
+pub use network::{enter_own_network, in_own_network};
+pub use request::{get, send};
+use serde_json::{Value, json};
+use tokio::process::Command;
+pub use watch::{Change, follow};
+
+use crate::{Finished, Readyline, binary, eventually, free_address, run};
+
+/// A running cluster with one node. All its processes end on drop.
+pub struct Cluster {
+    /// The node's kubelet, which is also the scheduler.
+    pub kubelet: Kubelet,
+    /// The real programs.
+    pub control_plane: ControlPlane,
+    /// A client that may do anything.
+    pub client: Client,
+}
+
+impl Cluster {
+    /// Starts an empty cluster, and waits until it can run Pods.
+    pub async fn start() -> Self {
+        // The first call builds, which would stall the kubelet if it were left until then.
+        binary("test-backend");
+        let control_plane = ControlPlane::start().await;
+        let client = control_plane.client().await;
+        Self { kubelet: Kubelet::start(client.clone()).await, control_plane, client }
+    }
+
+    /// One of the workspace's binaries, with `KUBECONFIG` naming this cluster's administrator.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(binary(name));
+        command.env("KUBECONFIG", self.control_plane.admin_kubeconfig());
+        command
+    }
+
+    /// Starts `readyline up --kubernetes` with these further arguments.
+    pub async fn up(&self, arguments: &[&str]) -> Readyline {
+        let mut command = self.command("readyline");
+        Readyline::serve(command.args(["up", "--kubernetes"]).args(arguments), free_address()).await
+    }
+
+    /// Runs a kubectl command, given as words between spaces, as the administrator.
+    pub async fn kubectl(&self, line: &str) -> Finished {
+        let mut kubectl = Command::new("kubectl");
+        kubectl.env("KUBECONFIG", self.control_plane.admin_kubeconfig());
+        kubectl.env("KUBECACHEDIR", self.folder().join("cache"));
+        run(kubectl.args(line.split(' ')).current_dir(self.folder())).await
+    }
+
+    /// Applies YAML or JSON. A warning from the API server counts as a refusal.
+    pub async fn apply(&self, manifest: impl ToString) {
+        let file = format!("manifest-{}", fastrand::u64(..));
+        fs::write(self.folder().join(&file), manifest.to_string()).unwrap();
+        self.kubectl(&format!("apply --server-side --warnings-as-errors -f {file}")).await.ok();
+    }
+
+    /// Waits until exactly `count` Pods of any namespace match `selector`, and returns their names.
+    pub async fn pods(&self, selector: &str, count: usize) -> Vec<String> {
+        let (api, mut names) = (Api::<Pod>::all(self.client.clone()), Vec::new());
+        eventually(&format!("{count} Pods have {selector}"), async || {
+            let pods = api.list(&ListParams::default().labels(selector)).await.unwrap();
+            names = pods.iter().map(Pod::name_any).collect();
+            names.len() == count
+        })
+        .await;
+        names
+    }
+
+    /// Whether Kubernetes calls this Pod of the namespace `default` Ready.
+    pub async fn is_ready(&self, pod: &str) -> bool {
+        let pod = Api::<Pod>::default_namespaced(self.client.clone()).get(pod).await.unwrap();
+        let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    }
+
+    /// Writes a new token for a ServiceAccount, and returns a kubeconfig that reads it from its
+    /// file, as a Pod would. A later call for the same account replaces the token in that file.
+    pub async fn kubeconfig_for(&self, namespace: &str, account: &str) -> PathBuf {
+        let token = self.kubectl(&format!("create token -n {namespace} {account}")).await.ok();
+        self.control_plane.write_kubeconfig(&format!("{namespace}.{account}"), token.trim())
+    }
+
+    fn folder(&self) -> &Path {
+        self.control_plane.folder()
+    }
+}
+
+/// A container, `app`, that runs `test-backend` on port 8080 with these flags and is probed there
+/// over HTTP.
+pub fn app_container(flags: &[&str], period_seconds: u32) -> Value {
+    json!({
+        "name": "app",
+        "image": "local/test-backend",
+        "args": ([&["$(POD_IP):8080"], flags].concat()),
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "readinessProbe": {
+            "httpGet": {"path": "/ready", "port": "http"},
+            "periodSeconds": period_seconds,
+        },
+    })
+}
+
+/// A Pod of `workload`, also labelled `pod: NAME`.
+pub fn workload_pod(workload: &str, name: &str, containers: &[Value]) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"readyline.dev/workload": workload, "pod": name}},
+        "spec": {"containers": containers},
+    })
+}
+
+/// A Deployment whose Pods are the workload of the same name. It rolls one Pod at a time.
+pub fn deployment(name: &str, replicas: u32, containers: &[Value]) -> Value {
+    let labels = json!({"readyline.dev/workload": name});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": labels},
+            "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+            "template": {
+                "metadata": {"labels": labels},
+                "spec": {"containers": containers, "terminationGracePeriodSeconds": 300},
+            },
+        },
+    })
+}
+
+/// A Service, for the built-in controller to make EndpointSlices for, that selects the Pod of the
+/// same name.
+pub fn service_of_pod(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name},
+        "spec": {"selector": {"pod": name}, "ports": [{"port": 80, "targetPort": "http"}]},
+    })
+}

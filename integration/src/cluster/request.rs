@@ -1,0 +1,33 @@
+//! HTTP/1.1 requests, each on a connection of its own.
+
+use std::net::SocketAddr;
+
+use anyhow::ensure;
+use http::{Request, Response, header::HOST};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, client::conn::http1};
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpStream, time::timeout};
+use tonic::body::Body;
+
+use crate::PATIENCE;
+
+/// Sends `request` to `address`.
+pub async fn send(
+    address: SocketAddr,
+    request: Request<Body>,
+) -> anyhow::Result<Response<Incoming>> {
+    let socket = TokioIo::new(TcpStream::connect(address).await?);
+    let (mut sender, connection) = http1::handshake(socket).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?)
+}
+
+/// The body of a successful answer to a GET of `path`.
+pub async fn get(address: SocketAddr, path: &str) -> anyhow::Result<String> {
+    let request = Request::get(path).header(HOST, address.to_string()).body(Body::empty())?;
+    let response = timeout(PATIENCE, send(address, request)).await??;
+    ensure!(response.status().is_success(), "{address} answered {}", response.status());
+    let body = timeout(PATIENCE, response.into_body().collect()).await??;
+    Ok(String::from_utf8(body.to_bytes().into())?)
+}
