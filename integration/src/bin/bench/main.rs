@@ -1,6 +1,7 @@
 //! Measures the release binaries from outside, each figure beside a baseline from the same run.
 
 mod bare;
+mod cluster;
 mod idle;
 mod report;
 mod starts;
@@ -21,6 +22,13 @@ struct Flags {
 
 #[derive(Subcommand)]
 enum Part {
+    /// Pods on a real control plane, in a network namespace of its own. Needs etcd, kube-apiserver,
+    /// kube-controller-manager, unshare and ip on PATH
+    Cluster {
+        /// Pods to start for each case
+        #[arg(long, default_value = "100")]
+        pods: std::num::NonZeroUsize,
+    },
     /// The baseline's server, which the benchmark starts for itself
     #[command(hide = true)]
     BareServer { listen: std::net::SocketAddr },
@@ -33,6 +41,12 @@ async fn main() -> anyhow::Result<ExitCode> {
     let mut report = report::Report::default();
     match flags.part {
         Some(Part::BareServer { listen }) => bare::serve(listen).await?,
+        Some(Part::Cluster { pods }) => {
+            // Building may need the network.
+            readyline_integration::binary("readyline");
+            readyline_integration::cluster::enter_own_network();
+            cluster::measure(pods.get(), &mut report).await?;
+        }
         None => {
             idle::measure(&mut report).await?;
             starts::measure(flags.starts, &mut report).await?;

@@ -13,6 +13,11 @@ impl Report {
         self.missed += usize::from(!met);
     }
 
+    /// A figure that has no target.
+    pub(crate) fn figure(&self, what: &str, figures: &str) {
+        println!("{what:<34} {figures}");
+    }
+
     pub(crate) fn finish(self) -> ExitCode {
         if self.missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
