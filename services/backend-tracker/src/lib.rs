@@ -38,6 +38,8 @@ use crate::{
     source::{StoreSource, pods},
 };
 
+const FIRST_SYNC: &str = "first sync from revision-state";
+
 /// Why the tracker could not start, or stopped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -135,5 +137,3 @@ impl BackendTracker {
         outcome
     }
 }
-
-const FIRST_SYNC: &str = "first sync from revision-state";

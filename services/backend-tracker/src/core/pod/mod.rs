@@ -112,6 +112,11 @@ impl Tracked {
     pub(super) fn observe(&mut self, mut pod: Pod, cx: &mut Context<'_>) {
         pod.terminating |= self.pod.terminating;
         pod.finished |= self.pod.finished;
+        // Routers' views point at the identity too, so an unchanged one is kept and not doubled.
+        Arc::make_mut(&mut pod.identity).revision_id = self.pod.identity.revision_id.clone();
+        if pod.identity == self.pod.identity {
+            pod.identity = self.pod.identity.clone();
+        }
         let earlier = mem::replace(&mut self.pod, pod);
         let containers = earlier.containers.iter().zip(&self.pod.containers);
         for ((was, is), seen) in containers.zip(&mut self.seen_running) {
