@@ -31,7 +31,7 @@ pub(crate) struct Annotations {
 }
 
 impl Annotations {
-    /// Reads them. One that cannot be used is reported and left out.
+    /// Reads them. One that cannot be used is reported, and taken the safe way or left out.
     pub(crate) fn read(
         workload: &Workload<'_>,
         spec: &PodSpec<'_>,
@@ -76,9 +76,17 @@ impl Annotations {
         match (key, value) {
             (PORT, _) => self.ports = ports(value, spec, &mut problems),
             (EARLY_ROUTING, "on" | "off") => self.early_routing_off = value == "off",
-            (EARLY_ROUTING, _) => problems.push("write \"off\" or \"on\"".to_owned()),
+            (EARLY_ROUTING, _) => {
+                // Whoever wrote "false" or "no" did not mean to be routed early.
+                self.early_routing_off = true;
+                problems.push("write \"off\" or \"on\"; anything else counts as off".to_owned());
+            }
             (MESH, "true" | "false") => self.mesh |= value == "true",
-            (MESH, _) => problems.push("write \"true\" or \"false\"".to_owned()),
+            (MESH, _) => {
+                self.mesh = true;
+                problems
+                    .push("write \"true\" or \"false\"; anything else counts as true".to_owned());
+            }
             (IGNORE, _) => {
                 for name in list_items(value).take(Code::ALL.len()) {
                     match Code::to_silence(name) {
