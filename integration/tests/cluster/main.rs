@@ -8,6 +8,7 @@ mod deploy;
 mod harness;
 mod outages;
 mod pods;
+mod scenarios;
 
 use std::{net::SocketAddr, time::Duration};
 
