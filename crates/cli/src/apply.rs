@@ -15,7 +15,7 @@ use crate::{
 #[command(after_help = "Example:\n  readyline apply -f app.yaml")]
 pub(crate) struct Apply {
     /// Files or folders of manifests, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    #[arg(short = 'f', long = "file", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
 
     #[command(flatten)]

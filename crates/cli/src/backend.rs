@@ -7,7 +7,8 @@ use readyline_proto::{
     time::from_timestamp,
     v1::{
         DeclareBackendRequest, DeclaredBackend, DeleteDeclaredBackendRequest,
-        ListDeclaredBackendsRequest, ListDeclaredBackendsResponse, ReportGateRequest, Verdict,
+        GetDeclaredBackendRequest, ListDeclaredBackendsRequest, ListDeclaredBackendsResponse,
+        ReportGateRequest, Verdict,
     },
 };
 
@@ -115,10 +116,21 @@ impl Backend {
                     instance: instance.unwrap_or_default(),
                     ttl: ttl.map(|ttl| std::time::Duration::from(ttl).into()),
                 };
+                let name = target.workload.backend_name(target.address);
+                let before = state.get_declared_backend(GetDeclaredBackendRequest { name }).await;
+                let before = before.ok().and_then(|response| response.into_inner().backend);
                 let response = remote.answer(state.declare_backend(request).await)?;
                 match output.output {
                     Format::Json => print::json(&response)?,
-                    Format::Text => print::line(summary(&response.backend.unwrap_or_default()))?,
+                    Format::Text => {
+                        let backend = response.backend.unwrap_or_default();
+                        let outcome = match before {
+                            None => "declared",
+                            Some(before) if before.generation == backend.generation => "renewed",
+                            Some(_) => "replaced and probed afresh",
+                        };
+                        print::line(summary(&backend, outcome))?;
+                    }
                 }
             }
             Action::Report { target: Target { workload, address }, gate, verdict, instance } => {
@@ -149,7 +161,7 @@ impl Backend {
                     Ok(page.next_page_token)
                 })
                 .await?;
-                print_list(all, output.output)?;
+                print_list(all, workload, output.output)?;
             }
             Action::Remove { target: Target { workload, address } } => {
                 let request = DeleteDeclaredBackendRequest { name: workload.backend_name(address) };
@@ -161,12 +173,16 @@ impl Backend {
     }
 }
 
-pub(crate) fn summary(backend: &DeclaredBackend) -> String {
+pub(crate) fn summary(backend: &DeclaredBackend, outcome: &str) -> String {
     let DeclaredBackend { workload, address, revision_id, .. } = backend;
-    format!("{workload}: backend {address} declared, running {revision_id}")
+    format!("{workload}: backend {address} {outcome}, running {revision_id}")
 }
 
-fn print_list(list: ListDeclaredBackendsResponse, format: Format) -> anyhow::Result<()> {
+fn print_list(
+    list: ListDeclaredBackendsResponse,
+    workload: Option<WorkloadName>,
+    format: Format,
+) -> anyhow::Result<()> {
     let row = |backend: DeclaredBackend| {
         let left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
         let expires = backend.expire_time.as_ref().and_then(from_timestamp).map(left);
@@ -181,7 +197,7 @@ fn print_list(list: ListDeclaredBackendsResponse, format: Format) -> anyhow::Res
     };
     match format {
         Format::Json => print::json(&list)?,
-        Format::Text if list.backends.is_empty() => print::note("no declared backends"),
+        Format::Text if list.backends.is_empty() => print::nothing("declared backends", workload),
         Format::Text => {
             let header = ["WORKLOAD", "ADDRESS", "REVISION", "INSTANCE", "DECLARED", "EXPIRES"];
             print::table("", header, list.backends.into_iter().map(row))?;

@@ -17,10 +17,11 @@ use tokio::{
 };
 
 use crate::{
+    changes::Printer,
     planning::{self, PlanFlags},
     print::{self, Format},
     up::Services,
-    watch::{Feed, print_changes},
+    watch::Feed,
 };
 
 const MANIFEST: &str = include_str!("demo.yaml");
@@ -45,8 +46,10 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     ))?;
     print::line("")?;
     let request = planning::vet(files, &PlanFlags::default())?;
-    let running = throwaway_services()?.start(request, &[address.ip()], drop).await?;
+    let mut running = throwaway_services()?.start(request, &[address.ip()], drop).await?;
     let mut feed = Feed::new(running.remote()?, Scope::Everything);
+    feed.quiet = true;
+    let mut printer = Printer::new(Format::Text);
 
     let backend = async {
         sleep(START_UP).await;
@@ -58,13 +61,16 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
         loop {
             let changed = feed.next().await?;
             let heard = Instant::now();
-            print_changes(&changed, Format::Text)?;
+            printer.print(&changed)?;
             if changed.iter().any(Backend::ready) {
                 return Ok(heard);
             }
         }
     };
-    let both = timeout(GIVE_UP, async { tokio::try_join!(backend, router) }).await;
+    let both = tokio::select! {
+        both = timeout(GIVE_UP, async { tokio::try_join!(backend, router) }) => both,
+        interrupted = running.stopped() => return interrupted.map(|()| ExitCode::SUCCESS),
+    };
     let (opened, heard) = both.context("the sample backend never turned routable")??;
 
     print::line("")?;

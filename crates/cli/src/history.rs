@@ -12,7 +12,7 @@ use crate::{
     remote::{ServerFlags, each_page},
 };
 
-const LEGEND: &str = "Medians, from when all containers ran. OBSERVED starts were not published \
+const LEGEND: &str = "Means, from when all containers ran. OBSERVED starts were not published \
                       early: their saving is what it would have been.";
 
 /// Show each revision's start-up times, and the time saved against Pod Ready
@@ -46,7 +46,7 @@ impl History {
         match self.output.output {
             Format::Json => print::json(&all)?,
             Format::Text if all.startups.is_empty() => {
-                print::note("no start-ups yet; one is recorded when a tracked Pod turns Ready");
+                print::nothing("Pods have been seen to turn Ready", self.workload);
             }
             Format::Text => {
                 // Names sort by revision, so each revision's start-ups are together.
@@ -73,11 +73,10 @@ impl History {
 }
 
 fn row(startups: &[Startup]) -> [String; 9] {
-    let median = |of: fn(&Startup) -> Option<Duration>| {
-        let mut times: Vec<Duration> =
-            startups.iter().map(|one| of(one).unwrap_or_default()).collect();
-        times.sort_unstable();
-        print::span(times[(times.len() - 1) / 2])
+    // Means, so that the saving is the difference of the other two.
+    let mean = |of: fn(&Startup) -> Option<Duration>| {
+        let total = startups.iter().filter_map(of).fold(Duration::ZERO, Duration::saturating_add);
+        print::span(total / u32::try_from(startups.len()).unwrap_or(u32::MAX))
     };
     let count = |is: fn(&&Startup) -> bool| startups.iter().filter(is).count().to_string();
     let latest = startups.iter().filter_map(|one| one.start_time).max_by_key(|time| time.seconds);
@@ -85,9 +84,9 @@ fn row(startups: &[Startup]) -> [String; 9] {
         startups[0].workload.clone(),
         startups[0].revision_id.clone(),
         startups.len().to_string(),
-        median(|one| one.routable_after?.try_into().ok()),
-        median(|one| one.ready_after?.try_into().ok()),
-        median(|one| one.saved?.try_into().ok()),
+        mean(|one| one.routable_after?.try_into().ok()),
+        mean(|one| one.ready_after?.try_into().ok()),
+        mean(|one| one.saved?.try_into().ok()),
         count(|one| one.withdrawn),
         count(|one| one.observed),
         format!("{} ago", print::age(latest.as_ref())),

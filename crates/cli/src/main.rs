@@ -2,6 +2,7 @@
 
 mod apply;
 mod backend;
+mod changes;
 mod demo;
 mod history;
 mod planning;

@@ -37,6 +37,11 @@ pub(crate) fn note(text: impl Display) {
     _ = writeln!(io::stderr(), "{}", clean(&text.to_string()));
 }
 
+/// Says that a list is empty, and what it was narrowed to, which may have been mistyped.
+pub(crate) fn nothing(what: &str, within: Option<impl Display>) {
+    note(within.map_or_else(|| format!("no {what}"), |within| format!("no {what} in {within}")));
+}
+
 pub(crate) fn json(message: &impl Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(message)?)?)
 }

@@ -71,7 +71,7 @@ impl Revisions {
         match self.output.output {
             Format::Json => print::json(&all)?,
             Format::Text if all.revisions.is_empty() => {
-                print::note("no revisions; store one with `readyline apply -f FILE`");
+                print::nothing("revisions", self.workload);
             }
             Format::Text => {
                 let header = ["WORKLOAD", "REVISION", "KIND", "PORT", "EARLY ROUTING", "APPLIED"];

@@ -10,7 +10,7 @@ use crate::{
     watch::{STALE, parse_namespace},
 };
 
-/// List workloads, with how many of their backends are routable, early or waiting
+/// List workloads, with how many of their backends are routable (of which early) or waiting
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  readyline status -n shop")]
 pub(crate) struct Status {
@@ -38,16 +38,19 @@ impl Status {
             };
             let page = remote.answer(tracker.list_workloads(request).await)?;
             all.workloads.extend(page.workloads);
-            all.stale |= page.stale;
+            (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
             Ok(page.next_page_token)
         })
         .await?;
         if all.stale {
-            print::note(format_args!("warning: {STALE}"));
+            print::note(format_args!("warning: {STALE}; {}", all.stale_reason));
         }
         match self.output.output {
             Format::Json => print::json(&all)?,
-            Format::Text if all.workloads.is_empty() => print::note("no workload has a backend"),
+            Format::Text if all.workloads.is_empty() => {
+                let asked = (!namespace.is_empty()).then_some(&namespace);
+                print::nothing("workloads with a backend", asked);
+            }
             Format::Text => {
                 let header = ["WORKLOAD", "ROUTABLE", "EARLY", "WAITING", "ENDING", "STALE"];
                 print::table("", header, all.workloads.iter().map(row))?;

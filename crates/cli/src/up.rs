@@ -21,10 +21,11 @@ use tonic::transport::Channel;
 use crate::{
     apply,
     backend::{self, parse_ip},
+    changes::Printer,
     planning::{self, PlanFlags},
     print::{self, Format, OutputFlag},
     remote::{Remote, state_client},
-    watch::{Feed, print_changes},
+    watch::Feed,
 };
 
 /// Run the three services in one process, and print changes as `watch` does
@@ -34,7 +35,7 @@ use crate::{
     readyline up --data /var/lib/readyline --declared-cidrs 10.0.0.0/8")]
 pub(crate) struct Up {
     /// Files or folders of manifests to apply first, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
+    #[arg(short = 'f', long = "file", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
 
     /// Declare this address as a backend of each workload in the files
@@ -153,7 +154,7 @@ async fn store(
                 ..Default::default()
             };
             let declared = state.declare_backend(request).await?.into_inner();
-            report(backend::summary(&declared.backend.unwrap_or_default()));
+            report(backend::summary(&declared.backend.unwrap_or_default(), "declared"));
         }
     }
     Ok(())
@@ -165,7 +166,7 @@ impl Running {
     }
 
     /// Resolves when the services have drained, or at once if one of them fails.
-    async fn stopped(&mut self) -> anyhow::Result<()> {
+    pub(crate) async fn stopped(&mut self) -> anyhow::Result<()> {
         while let Some(outcome) = self.tasks.join_next().await {
             outcome??;
         }
@@ -179,8 +180,9 @@ fn print_in_background(remote: Remote, format: Format) -> std::io::Result<()> {
     let print_all = async move {
         let mut feed = Feed::new(remote, Scope::Everything);
         feed.quiet = true;
+        let mut printer = Printer::new(format);
         while let Ok(changed) = feed.next().await {
-            if print_changes(&changed, format).is_err() {
+            if printer.print(&changed).is_err() {
                 break;
             }
         }

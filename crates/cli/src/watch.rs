@@ -1,18 +1,13 @@
 //! `readyline watch` and `readyline wait`: a router's view of the stream.
 
-use std::{
-    io::{self, Write},
-    net::{IpAddr, SocketAddr},
-    process::ExitCode,
-    time::{Duration, SystemTime},
-};
+use std::{process::ExitCode, time::Duration};
 
 use readyline_client::{Backend, Scope, Subscription, Update};
-use readyline_proto::{NameError, WorkloadName, check_namespace, time::from_timestamp};
-use serde::Serialize;
+use readyline_proto::{NameError, WorkloadName, check_namespace};
 
 use crate::{
-    print::{self, Format, OutputFlag},
+    changes::{Printer, dial_address},
+    print::{self, OutputFlag},
     remote::{Remote, ServerFlags},
 };
 
@@ -69,8 +64,9 @@ impl Watch {
         if changed.is_empty() {
             print::note("no backends yet");
         }
+        let mut printer = Printer::new(self.output.output);
         loop {
-            print_changes(&changed, self.output.output)?;
+            printer.print(&changed)?;
             changed = feed.next().await?;
         }
     }
@@ -152,73 +148,3 @@ impl Feed {
 }
 
 pub(crate) const STALE: &str = "the tracker has lost a source, and may be missing changes";
-
-/// One line of `watch -o json`. Scripts rely on these names.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Line<'a> {
-    workload: &'a str,
-    backend: &'a str,
-    address: String,
-    ready: bool,
-    reason: &'a str,
-    reason_code: &'static str,
-    serving: bool,
-    terminating: bool,
-    early: bool,
-    uid: &'a str,
-    revision: &'a str,
-    #[serde(skip_serializing_if = "<[String]>::is_empty")]
-    warnings: &'a [String],
-    time: String,
-}
-
-pub(crate) fn print_changes(backends: &[Backend], format: Format) -> anyhow::Result<()> {
-    for backend in backends {
-        let time = backend.update_time.as_ref().and_then(from_timestamp);
-        // A time from the future is not shown; it could be beyond what can be formatted.
-        let time = time.into_iter().fold(SystemTime::now(), SystemTime::min);
-        let (workload, name, message) = (&backend.workload, &backend.name, &backend.message);
-        let address = dial_address(backend);
-        if format == Format::Text {
-            let state = if backend.ready() { "routable" } else { "not routable" };
-            let is_named = backend.addresses.first() != Some(name);
-            let place = if is_named { format!("{name} {address}") } else { address };
-            let warnings: String =
-                backend.warnings.iter().map(|w| format!("; warning: {w}")).collect();
-            let time = humantime::format_rfc3339_millis(time);
-            print::line(format_args!(
-                "{time}  {workload}  {place}  {state:12}  {message}{warnings}"
-            ))?;
-            continue;
-        }
-        let line = Line {
-            workload,
-            backend: name,
-            address,
-            ready: backend.ready(),
-            reason: message,
-            reason_code: backend.reason().as_str_name(),
-            serving: backend.serving(),
-            terminating: backend.terminating(),
-            early: backend.early,
-            uid: &backend.uid,
-            revision: &backend.revision_id,
-            warnings: &backend.warnings,
-            time: humantime::format_rfc3339_micros(time).to_string(),
-        };
-        // Standard output is line-buffered, so each line is flushed.
-        writeln!(io::stdout(), "{}", serde_json::to_string(&line)?)?;
-    }
-    Ok(())
-}
-
-/// The first address that routers dial, or the bare IP of a backend without ports.
-pub(crate) fn dial_address(backend: &Backend) -> String {
-    let ip = backend.addresses.first().cloned().unwrap_or_default();
-    let port = backend.ports.first().and_then(|port| u16::try_from(port.number).ok());
-    match (ip.parse::<IpAddr>(), port) {
-        (Ok(ip), Some(port)) => SocketAddr::new(ip, port).to_string(),
-        _ => ip,
-    }
-}

@@ -11,9 +11,10 @@ use readyline_proto::{
 };
 
 use crate::{
+    changes::place,
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
-    watch::{STALE, dial_address},
+    watch::STALE,
 };
 
 /// Show why each backend of a workload is, or is not, routable
@@ -41,7 +42,7 @@ impl Why {
                 ExplainWorkloadRequest { workload: workload.clone(), page_size: 0, page_token };
             let page = remote.answer(tracker.explain_workload(request).await)?;
             all.backends.extend(page.backends);
-            all.stale |= page.stale;
+            (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
             Ok(page.next_page_token)
         })
         .await?;
@@ -59,15 +60,15 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
         (all.backends.iter().filter(|b| is_ready(b)).count(), all.backends.len());
     if total == 0 {
         print::line(format_args!(
-            "{workload} has no backends. Label its Pods readyline.dev/workload={} for a tracker that has \
-             --kubernetes, or declare one with `readyline backend add {workload} IP`.",
-            workload.name()
+            "{workload} has no backends. `readyline status` lists the workloads that have. Pods \
+             need the label readyline.dev/workload and a tracker with --kubernetes; other \
+             backends need `readyline apply` and `readyline backend add`."
         ))?;
     } else {
         print::line(format_args!("{workload}: {routable} of {total} routable"))?;
     }
     if all.stale {
-        print::line(format_args!("warning: {STALE}"))?;
+        print::line(format_args!("warning: {STALE}; {}", all.stale_reason))?;
     }
     all.backends
         .sort_by_cached_key(|one| (is_ready(one), one.backend.as_ref().map(|b| b.name.clone())));
@@ -75,13 +76,12 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
 }
 
 fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
-    let BackendExplanation { backend, gates, blocking_gate } = explanation;
+    let BackendExplanation { backend, gates, blocking_gate, instance } = explanation;
     let backend = backend.unwrap_or_default();
     let is_declared = backend.source() == BackendSource::Declared;
     let state = if backend.ready() { "routable" } else { "not routable" };
-    let place = if is_declared { dial_address(&backend) } else { backend.name.clone() };
     print::line("")?;
-    print::line(format_args!("{place} is {state}: {}", backend.message))?;
+    print::line(format_args!("{} is {state}: {}", place(&backend), backend.message))?;
     for warning in &backend.warnings {
         print::line(format_args!("  warning: {warning}"))?;
     }
@@ -116,8 +116,10 @@ fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
     let awaited = gates.iter().find(|gate| gate.state() == GateState::AwaitingReport);
     if let Some(GateStatus { gate, .. }) = awaited.filter(|_| is_declared) {
         let (workload, name) = (&backend.workload, &backend.name);
+        let instance = shlex::try_quote(&instance).ok().filter(|_| !instance.is_empty());
+        let instance = instance.map(|quoted| format!(" --instance={quoted}")).unwrap_or_default();
         print::line(format_args!(
-            "  Once it passes: readyline backend report {workload} {name} {gate} passed"
+            "  Once it passes: readyline backend report {workload} {name} {gate} passed{instance}"
         ))?;
     }
     Ok(())

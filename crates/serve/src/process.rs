@@ -11,6 +11,8 @@ use crate::error_chain;
 
 /// The exit status of a command that could not run.
 const COULD_NOT_RUN: u8 = 2;
+/// The Kubernetes client logs every failed attempt; the tracker reports each cause once.
+const DEFAULT_FILTER: &str = "info,kube_client=off";
 
 /// Tells long-lived streams and tasks that the server is stopping.
 #[derive(Clone, Debug, Default)]
@@ -48,8 +50,7 @@ impl Drain {
 pub fn init_process() {
     let filter = EnvFilter::builder()
         .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("READYLINE_LOG")
-        .from_env_lossy();
+        .parse_lossy(std::env::var("READYLINE_LOG").unwrap_or_else(|_| DEFAULT_FILTER.to_owned()));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

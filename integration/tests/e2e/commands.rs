@@ -19,6 +19,26 @@ async fn the_demo_shows_the_plan_and_then_a_routable_backend() {
 }
 
 #[tokio::test]
+async fn the_demo_ends_quietly_when_interrupted() {
+    let mut demo = Process::start("readyline", &["demo"]);
+    demo.printed("connection refused").await;
+    assert!(demo.stop(Signal::INT).await.success());
+    assert_eq!(demo.stderr(), "");
+}
+
+#[tokio::test]
+async fn the_report_that_why_suggests_is_accepted() {
+    let (server, app) = (Readyline::up(&[]).await, App::default());
+    server.apply(&pod("web", "readinessProbe: {exec: {command: [check]}}")).await;
+    server.declare("default/web", app.listen(8080).ip, "one").await;
+    let router = server.router("default/web");
+    router.told(app.ip, Reason::AwaitingReport, "").await;
+    let why = server.cli("why default/web").await.ok();
+    server.cli(why.split_once("Once it passes: readyline ").unwrap().1.trim()).await.ok();
+    router.ready(app.ip).await;
+}
+
+#[tokio::test]
 async fn watch_outlasts_its_server_and_prints_a_json_line_for_each_change() {
     let (address, app) = (free_address(), App::default());
     let watch = ["watch", "default/hello", "-o", "json", "--server", &address.to_string()];
@@ -72,7 +92,10 @@ async fn revisions_and_backends_are_stored_listed_and_removed() {
     assert!(server.cli(&apply).await.ok().ends_with("created\n"));
     assert!(server.cli(&apply).await.ok().ends_with("already stored\n"));
     let ip = App::default().ip;
-    server.cli(&format!("backend add default/hello {ip} --instance one")).await.ok();
+    for (instance, outcome) in [("old", "declared"), ("old", "renewed"), ("one", "replaced")] {
+        let add = format!("backend add default/hello {ip} --instance {instance}");
+        assert!(server.cli(&add).await.ok().contains(outcome));
+    }
 
     server.process.stop(Signal::KILL).await;
     let server = Readyline::up(&arguments).await;

@@ -105,7 +105,7 @@ async fn the_tracker_carries_on_without_the_others_and_catches_up() {
     state.stop(Signal::KILL).await;
     router.staleness(true).await;
     router.ready(slow.listen(8080).ip).await;
-    assert!(apart.cli(&format!("why {HELLO}")).await.ok().contains("lost a source"));
+    assert!(apart.cli(&format!("why {HELLO}")).await.ok().contains("no watch on revision-state"));
 
     // These changes are made where the tracker cannot see them.
     let hidden = Apart { state: free_address(), ..apart };

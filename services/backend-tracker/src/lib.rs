@@ -48,7 +48,7 @@ pub enum TrackerError {
     #[error("cannot set up TLS for probes")]
     Tls(#[from] rustls::Error),
     /// There is neither a usable kubeconfig nor a cluster around the process.
-    #[error("--kubernetes found no cluster to use")]
+    #[error("--kubernetes found no cluster; name a kubeconfig in KUBECONFIG")]
     Cluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// A task ended that the tracker cannot do without.
     #[error("an essential task of the tracker died")]

@@ -28,7 +28,14 @@ pub struct TrackerOptions {
     namespaces: Vec<String>,
 
     /// What becomes of a Pod whose gates have all passed before it is Ready
-    #[arg(long, env = "READYLINE_EARLY_ROUTING", value_name = "MODE", value_enum, default_value_t)]
+    #[arg(
+        long,
+        env = "READYLINE_EARLY_ROUTING",
+        value_name = "MODE",
+        value_enum,
+        default_value_t,
+        requires = "kubernetes"
+    )]
     pub(crate) early_routing: EarlyRouting,
 
     /// The most fast retries a second, over all backends, after a refused connection

@@ -52,9 +52,7 @@ async fn choose_revision(
         Some(id) => declaration.workload.revision_name(id),
         None => {
             write.latest_revision(&workload, RevisionOrigin::Manifest).await?.ok_or_else(|| {
-                Refusal::Conflict(format!(
-                    "{workload} has no revision; register its manifest first"
-                ))
+                Refusal::Conflict(format!("{workload} has no revision; apply its manifest first"))
             })?
         }
     };

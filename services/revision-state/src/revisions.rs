@@ -99,7 +99,7 @@ pub(crate) async fn delete(store: &Store, name: String, force: bool) -> Result<(
             if let Some(first) = backends.first().filter(|_| !force) {
                 return Err(Refusal::Conflict(format!(
                     "declared backends still run this revision ({} in all, such as {first}); \
-                     remove them, or set force",
+                     remove them, or force the deletion",
                     backends.len()
                 ))
                 .into());

@@ -19,7 +19,8 @@ pub(crate) struct Declaration {
     /// is part of it because a store restored from a backup hands out generations again.
     pub(crate) generation: (i64, SystemTime),
     pub(crate) declared_at: Time,
-    pub(crate) names_instance: bool,
+    /// Empty if the owner names none.
+    pub(crate) instance: String,
     /// Whether the tracker may dial its address.
     pub(crate) allowed: bool,
     pub(crate) reports: Vec<Report>,
@@ -93,6 +94,10 @@ impl Declared {
         {
             self.start_over(None, cx);
         }
+    }
+
+    pub(super) fn instance(&self) -> &str {
+        &self.declaration.instance
     }
 
     pub(super) fn identity(&self) -> &Arc<Identity> {
@@ -180,7 +185,7 @@ impl Declared {
     /// replaces it; any other starts over, and must also pass the gate that it failed.
     fn set_back(&mut self, culprit: usize, cx: &mut Context<'_>) {
         self.culprit = Some(culprit);
-        if self.declaration.names_instance {
+        if !self.instance().is_empty() {
             self.phase = Phase::Held;
         } else {
             self.start_over(Some(culprit), cx);

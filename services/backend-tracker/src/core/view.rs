@@ -57,6 +57,7 @@ pub(crate) enum Detail {
     /// A terminating Pod that is still Ready.
     Draining,
     NoPlan,
+    NeverEarly,
     Observing,
     Stale,
     SharedAddress,
@@ -72,6 +73,7 @@ pub(crate) enum Warning {
     /// The Pod turned Ready while its serving port was refusing connections.
     ServingPortRefused(u16),
     NoPorts,
+    UnknownPort,
 }
 
 /// A backend and the state of each of its gates.
@@ -79,6 +81,8 @@ pub(crate) enum Warning {
 pub(crate) struct Explanation {
     pub(crate) view: Arc<BackendView>,
     pub(crate) gates: Vec<GateView>,
+    /// A declared backend's, if it has one.
+    pub(crate) instance: String,
 }
 
 #[derive(Debug)]
@@ -186,6 +190,9 @@ impl fmt::Display for Detail {
             Self::Held => "probing has stopped until a new instance is declared",
             Self::Draining => "it can still finish requests",
             Self::NoPlan => "revision-state has given no plan for it yet",
+            Self::NeverEarly => {
+                "the tracker judges none of its probes, or readyline.dev/early-routing is off"
+            }
             Self::Observing => "every gate has passed, but --early-routing is observe",
             Self::Stale => "every gate has passed, but the watch on Pods is lost",
             Self::SharedAddress => "another Pod has the same address, so a probe proves nothing",
@@ -206,6 +213,7 @@ impl fmt::Display for Warning {
             Self::ServingPortRefused(port) => {
                 write!(f, "its serving port {port} refused connections when it turned Ready")
             }
+            Self::UnknownPort => f.write_str("its annotation readyline.dev/port has an item that is neither a number nor a declared port's name"),
             Self::NoPorts => f.write_str(
                 "it has no traffic port; declare one, or name it in the annotation readyline.dev/port",
             ),

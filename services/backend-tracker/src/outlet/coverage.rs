@@ -27,7 +27,7 @@ enum Standing {
     /// It has never synced, for this reason.
     Failing(String),
     Current,
-    Lost,
+    Lost(String),
 }
 
 #[derive(Debug, Default)]
@@ -65,7 +65,7 @@ impl Standing {
             Self::Starting => Err(Refusal::NotSynced(what.to_owned())),
             Self::Failing(cause) => Err(Refusal::NotSynced(format!("{what}: {cause}"))),
             Self::Current => Ok(false),
-            Self::Lost => Ok(true),
+            Self::Lost(_) => Ok(true),
         }
     }
 }
@@ -90,9 +90,25 @@ impl Coverage {
         let next = match (outcome, &standing) {
             (Ok(()), _) => Standing::Current,
             (Err(cause), Standing::Starting | Standing::Failing(_)) => Standing::Failing(cause),
-            (Err(_), _) => Standing::Lost,
+            (Err(cause), _) => Standing::Lost(cause),
         };
         std::mem::replace(standing, next) != *standing
+    }
+
+    /// The first source that is not current, and why.
+    pub(super) fn stale_reason(&self) -> String {
+        let pods = self.feeds.iter().map(|(_, standing)| ("Pods", standing));
+        let reason =
+            pods.chain([("revision-state", &self.store)]).find_map(|(source, standing)| {
+                match standing {
+                    Standing::Current => None,
+                    Standing::Starting => Some(format!("no watch on {source} yet")),
+                    Standing::Failing(cause) | Standing::Lost(cause) => {
+                        Some(format!("no watch on {source}: {cause}"))
+                    }
+                }
+            });
+        reason.unwrap_or_default()
     }
 
     /// Whether what is known of `scope` is stale. `None` if an answer may come at any moment, and
@@ -120,7 +136,7 @@ impl Coverage {
             _ if has_pods || !self.allows_declared => Some(stale),
             (Standing::Current, _) => Some(stale),
             (Standing::Starting, _) | (Standing::Failing(_), Scope::Workload(_)) => None,
-            (Standing::Failing(_) | Standing::Lost, _) => Some(true),
+            (Standing::Failing(_) | Standing::Lost(_), _) => Some(true),
         })
     }
 }

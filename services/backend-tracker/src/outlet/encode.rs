@@ -37,10 +37,11 @@ pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
 }
 
 pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExplanation {
-    let Explanation { view, gates } = explanation;
+    let Explanation { view, gates, instance } = explanation;
     BackendExplanation {
         backend: Some(backend(view, clock)),
         gates: gates.iter().map(|gate| gate_status(gate, clock)).collect(),
+        instance: instance.clone(),
         blocking_gate: view.status.gate.as_ref().map(|gate| gate.id.clone()).unwrap_or_default(),
     }
 }

@@ -148,6 +148,11 @@ impl Hub {
         Ok(self.lock().staleness(scope)?.unwrap_or(true))
     }
 
+    /// Why something is `stale`, if it is.
+    pub(super) fn stale_reason(&self, stale: bool) -> String {
+        if stale { self.lock().coverage.stale_reason() } else { String::new() }
+    }
+
     /// The first `limit` workloads of `scope` that follow `after`.
     pub(super) fn workloads(
         &self,

@@ -70,6 +70,7 @@ impl BackendTracker for Service {
             next_page_token,
             backends: page.iter().map(|one| encode::explanation(one, self.clock)).collect(),
             stale,
+            stale_reason: self.hub.stale_reason(stale),
         }))
     }
 
@@ -87,7 +88,12 @@ impl BackendTracker for Service {
         let (size, stale) = (page_size(size)?, self.hub.staleness(&scope)?);
         let mut workloads = self.hub.workloads(&scope, after.as_ref(), size + 1);
         let next_page_token = end_page(&mut workloads, size, |last| last.workload.clone());
-        Ok(Response::new(ListWorkloadsResponse { workloads, next_page_token, stale }))
+        Ok(Response::new(ListWorkloadsResponse {
+            workloads,
+            next_page_token,
+            stale,
+            stale_reason: self.hub.stale_reason(stale),
+        }))
     }
 }
 

@@ -120,7 +120,7 @@ impl Mirror {
             plan: plan.clone(),
             generation: (backend.generation, declared),
             declared_at: clock.time_of(declared),
-            names_instance: !backend.instance.is_empty(),
+            instance: backend.instance.clone(),
             allowed: cidrs.check(address).is_ok(),
             reports: reports.collect(),
         })

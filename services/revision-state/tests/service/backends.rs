@@ -75,7 +75,7 @@ async fn an_unnamed_backend_takes_the_revision_registered_last() {
 async fn a_bad_declaration_names_its_cause() {
     let site = Site::new().await;
     let api = site.start().await;
-    assert_fails(api.declare(run("")).await, Code::FailedPrecondition, "register its manifest");
+    assert_fails(api.declare(run("")).await, Code::FailedPrecondition, "apply its manifest");
     api.revision("shop/cart 80").await;
     for (request, field, saying) in [
         (at("shop/cart", "127.0.0.1:80"), "address", "without a port"),

@@ -18,6 +18,8 @@ pub(crate) struct Pod {
     pub(crate) spec: Arc<Spec>,
     /// Whether its primary address is one that the tracker may dial.
     pub(crate) dialable: bool,
+    /// Its annotation names a traffic port that it does not have.
+    pub(crate) has_unknown_port: bool,
     pub(crate) terminating: bool,
     /// Its phase is Succeeded or Failed.
     pub(crate) finished: bool,

@@ -8,7 +8,12 @@ use crate::core::{Detail, GateView, Status, Time, Warning, check::redirect_warni
 impl Tracked {
     pub(in crate::core) fn status(&self, now: Time) -> Status {
         let with = |reason: Reason, detail: Option<Detail>| Status { detail, ..Status::of(reason) };
-        let no_ports = self.pod.identity.ports.is_empty().then_some(Warning::NoPorts);
+        let about_ports = (self.pod.has_unknown_port.then_some(Warning::UnknownPort)).or(self
+            .pod
+            .identity
+            .ports
+            .is_empty()
+            .then_some(Warning::NoPorts));
         if self.pod.finished {
             Status::of(Reason::Finished)
         } else if self.pod.terminating {
@@ -18,7 +23,7 @@ impl Tracked {
             )
         } else if self.never_later_than_kubernetes() {
             Status {
-                warning: self.doubt.clone().or(no_ports),
+                warning: self.doubt.clone().or(about_ports),
                 ..Status::of(Reason::KubernetesReady)
             }
         } else if self.pod.identity.address().is_none() {
@@ -33,7 +38,7 @@ impl Tracked {
                     with(Reason::AwaitingKubernetes, Some(Detail::Observing))
                 }
                 Stage::OnLoan(_) => {
-                    let warning = redirect_warning(self.gates(), &self.checks).or(no_ports);
+                    let warning = redirect_warning(self.gates(), &self.checks).or(about_ports);
                     Status { warning, ..Status::of(Reason::GatesPassed) }
                 }
                 Stage::Withdrawn { reason, culprit } => self.blaming(culprit, reason),
@@ -57,9 +62,11 @@ impl Tracked {
         match causes.next().filter(|_| obstacle.is_none()) {
             Some((index, GateState::Delayed)) => self.blaming(Some(index), Reason::InitialDelay),
             Some((index, GateState::Probing)) => self.blaming(Some(index), Reason::Probing),
-            Some((index, _)) => {
-                Status { outcome: None, ..self.blaming(Some(index), Reason::AwaitingReport) }
-            }
+            Some((index, _)) => Status {
+                outcome: None,
+                detail: (!self.admits_early()).then_some(Detail::NeverEarly),
+                ..self.blaming(Some(index), Reason::AwaitingReport)
+            },
             None => Status { detail: obstacle, ..Status::of(Reason::AwaitingKubernetes) },
         }
     }
@@ -76,10 +83,12 @@ impl Tracked {
         let view = |index: usize| {
             let (gate, check) = (&self.gates()[index], self.check(index));
             let changed = check.filter(|check| check.has_ever_passed).map(|check| check.since);
+            let state = self.state(index, now);
             GateView {
                 gate: gate.clone(),
-                is_probed: self.is_probed(gate),
-                state: self.state(index, now),
+                is_probed: self.is_probed(gate)
+                    && (state != GateState::Passed || changed.is_some()),
+                state,
                 since: changed.or(self.first_seen(gate)).unwrap_or(self.since),
                 last: check.and_then(|check| check.last),
                 attempts: check.map_or(0, |check| check.attempts),

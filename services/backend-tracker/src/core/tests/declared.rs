@@ -10,7 +10,7 @@ const LIVENESS: &str = "app/liveness";
 const CONNECT: &str = "app/connect";
 
 fn named(declared: Declaration) -> Declaration {
-    Declaration { names_instance: true, ..declared }
+    Declaration { instance: "one".into(), ..declared }
 }
 
 fn next_instance(declared: &Declaration, time: u64) -> Declaration {

@@ -113,7 +113,7 @@ fn declaration(gates: impl IntoIterator<Item = GateSpec>) -> Declaration {
         plan: plan(gates),
         generation: (1, SystemTime::UNIX_EPOCH),
         declared_at: at(0),
-        names_instance: false,
+        instance: String::new(),
         allowed: true,
         reports: Vec::new(),
     }

@@ -24,6 +24,7 @@ pub(super) fn pod(uid: &str) -> Pod {
         identity: Arc::new(identity),
         feed: 0,
         dialable: true,
+        has_unknown_port: false,
         terminating: false,
         finished: false,
         ready: ReadyCondition::False(Some(0)),

@@ -26,8 +26,10 @@ fn no_backend_is_ready_before_every_gate_has_passed_for_its_instance() {
     let mut ready_steps = 0;
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
-        let mut declared =
-            Declaration { names_instance: rng.bool(), ..declaration(random_plan(&mut rng)) };
+        let mut declared = Declaration {
+            instance: "x".repeat(rng.usize(0..2)),
+            ..declaration(random_plan(&mut rng))
+        };
         let passed = Rc::new(RefCell::new(HashSet::<String>::new()));
         let (mut app_rng, seen) = (rng.fork(), passed.clone());
         let mut world = World::of(&declared, move |gate, _| {

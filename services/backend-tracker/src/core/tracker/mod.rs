@@ -131,11 +131,13 @@ impl Tracker {
         let uids = self.by_workload.get(workload).map(|w| w.uids.range::<str, _>(range));
         uids.into_iter().flatten().filter_map(move |uid| {
             let backend = self.by_uid.get(uid)?;
-            let gates = match &backend.rules {
-                Rules::Declared(declared) => declared.explain(now),
-                Rules::Pod(tracked) => tracked.explain(now),
+            let (gates, instance) = match &backend.rules {
+                Rules::Declared(declared) => {
+                    (declared.explain(now), declared.instance().to_owned())
+                }
+                Rules::Pod(tracked) => (tracked.explain(now), String::new()),
             };
-            Some(Explanation { view: backend.published.clone()?, gates })
+            Some(Explanation { view: backend.published.clone()?, gates, instance })
         })
     }
 

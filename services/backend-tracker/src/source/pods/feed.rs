@@ -129,11 +129,7 @@ impl Feed {
             }
             let cause = error_chain(&error);
             if cause != last_cause {
-                tracing::warn!(
-                    labels = self.selection.labels,
-                    "no watch on Pods: {}",
-                    cause.escape_debug()
-                );
+                tracing::warn!(labels = self.selection.labels, "no watch on Pods: {cause}");
                 last_cause.clone_from(&cause);
             }
             _ = self.inputs.send(Input::Lost(Source::Pods(self.id), cause)).await;
@@ -259,9 +255,10 @@ impl Feed {
             kube::Error::Api(status) => match status.code {
                 401 => FeedError::Unauthorized,
                 403 => FeedError::Forbidden { verb, place: self.place() },
-                code => {
-                    FeedError::Api { code, message: status.message.chars().take(200).collect() }
-                }
+                code => FeedError::Api {
+                    code,
+                    message: status.message.chars().filter(|c| !c.is_control()).take(200).collect(),
+                },
             },
             error => FeedError::Transport(error),
         }

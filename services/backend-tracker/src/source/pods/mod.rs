@@ -24,6 +24,9 @@ pub(crate) fn inferred_cluster() -> Connect {
         let mut config = Config::infer().await.map_err(kube::Error::InferConfig)?;
         // A feed must know at once that its watch is lost, and backs off by itself.
         config.default_retry = false;
+        let url = &config.cluster_url;
+        let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        tracing::info!("using the API server at {host}:{port}");
         Client::try_from(config)
     };
     Arc::new(move || connect().boxed())

@@ -2,6 +2,7 @@
 //! the API server's JSON is skipped while parsing, and never held.
 
 use std::{
+    collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     net::IpAddr,
     sync::Arc,
@@ -189,6 +190,8 @@ impl PodObject {
             let is_queue_proxy = container.name == pod_names::QUEUE_PROXY;
             container.env.retain(|v| is_queue_proxy && v.name == pod_names::QUEUE_PROBES_VARIABLE);
         }
+        let annotation = metadata.annotations.port.as_deref().unwrap_or_default();
+        let annotated = || pod_names::list_items(annotation).map(|item| spec.port(item));
         let identity = Identity {
             uid: metadata.uid.as_str().into(),
             name: metadata.name.as_str().into(),
@@ -197,12 +200,13 @@ impl PodObject {
             revision_id: Arc::default(),
             node: spec.node_name.as_str().into(),
             addresses: status.addresses(),
-            ports: spec.traffic_ports(metadata.annotations.port.as_deref()).into(),
+            ports: spec.traffic_ports(annotated().flatten()).into(),
         };
         let conditions = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
         Some(Pod {
             feed,
             dialable: identity.address().is_some_and(is_dialable),
+            has_unknown_port: annotated().any(|port| port.is_none()),
             identity: Arc::new(identity),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
@@ -236,24 +240,22 @@ impl PodSpec {
         self.containers.iter().chain(&self.init_containers)
     }
 
+    /// The port that `item` gives by number, or by the name that it is declared with.
+    fn port(&self, item: &str) -> Option<Port> {
+        let number = item.parse::<u16>().ok().filter(|&number| number != 0).map(i32::from);
+        let declared = tcp_ports(self.all()).find(|p| p.name == item || Some(p.number) == number);
+        declared.or(number.map(|number| Port { name: String::new(), number }))
+    }
+
     /// The ports that routers dial. They come from the Pod alone, so that no Pod waits for a plan.
-    fn traffic_ports(&self, annotation: Option<&str>) -> Vec<Port> {
+    fn traffic_ports(&self, annotated: impl Iterator<Item = Port>) -> Vec<Port> {
         let queue_proxy = self.containers.iter().filter(|c| c.name == pod_names::QUEUE_PROXY);
         if let Some(port) = tcp_ports(queue_proxy).find(|port| port.name == pod_names::QUEUE_PORT) {
             return vec![port];
         }
-        let mut annotated: Vec<Port> = Vec::new();
-        for item in pod_names::list_items(annotation.unwrap_or_default()) {
-            let number = item.parse::<u16>().ok().filter(|&number| number != 0).map(i32::from);
-            let declared =
-                tcp_ports(self.all()).find(|p| p.name == item || Some(p.number) == number);
-            let port = declared.or(number.map(|number| Port { name: String::new(), number }));
-            let is_new = |port: &Port| annotated.iter().all(|known| known.number != port.number);
-            annotated.extend(port.filter(is_new));
-            if annotated.len() == pod_names::MAX_TRAFFIC_PORTS {
-                break;
-            }
-        }
+        let mut seen: HashSet<i32> = HashSet::new();
+        let distinct = annotated.filter(|port| seen.insert(port.number));
+        let annotated: Vec<Port> = distinct.take(pod_names::MAX_TRAFFIC_PORTS).collect();
         if !annotated.is_empty() {
             return annotated;
         }

@@ -248,6 +248,7 @@ fn traffic_ports_come_from_the_pod_alone() {
     let annotated = |list: &str| json!({"annotations": {"readyline.dev/port": list}});
     assert_eq!(ports(read(json!({}), spec.clone())), [8080]);
     assert_eq!(ports(read(annotated("grpc, 81,9000, nope,0"), spec.clone())), [9000, 81]);
+    assert!(read(annotated("nope"), spec.clone()).has_unknown_port);
     assert_eq!(ports(read(annotated("nope"), spec)), [8080]);
 
     let queue_proxy =
