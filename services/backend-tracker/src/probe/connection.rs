@@ -11,6 +11,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -37,9 +38,25 @@ const LOCAL_SHORTAGES: [Errno; 7] = [
 ];
 
 pub(super) async fn dial(address: SocketAddr, deadline: Instant) -> Result<TcpStream, Outcome> {
-    let connected = timeout_at(deadline, TcpStream::connect(address)).await;
-    let socket = connected.map_err(|_| Failure::ConnectTimeout)?.map_err(|e| classify(&e))?;
-    refuse_self_connection(socket, address)
+    let connected = connect(address, deadline).await.map_err(|error| classify(&error))?;
+    refuse_self_connection(connected, address)
+}
+
+/// On the tracker's own node the kernel has the answer before `connect` returns. Asking for it at
+/// once spares most refusals a trip through the runtime.
+async fn connect(address: SocketAddr, deadline: Instant) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    match socket.connect(&address.into()) {
+        Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => return Err(error),
+        _ => socket.take_error()?.map_or(Ok(()), Err)?,
+    }
+    let socket = TcpStream::from_std(socket.into())?;
+    if socket.peer_addr().is_err() {
+        timeout_at(deadline, socket.writable()).await.map_err(|_| Errno::TIMEDOUT)??;
+        socket.take_error()?.map_or(Ok(()), Err)?;
+    }
+    Ok(socket)
 }
 
 /// Dialling a closed port in the ephemeral range of one's own address sooner or later picks that

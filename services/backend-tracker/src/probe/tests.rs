@@ -192,6 +192,23 @@ async fn a_tcp_probe_passes_only_once_the_port_listens() {
 }
 
 #[tokio::test]
+async fn a_connection_that_is_not_answered_at_once_is_waited_for() {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let listener = socket.listen(0).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    // This fills the listener's queue, so that the kernel drops the next attempts.
+    assert_eq!(probe(port, Protocol::Tcp, PATIENT).await, Outcome::Passed);
+    assert_eq!(probe(port, Protocol::Tcp, IMPATIENT).await, Failure::ConnectTimeout.into());
+    let (accepted, _) =
+        tokio::join!(biased; probe(port, Protocol::Tcp, PATIENT), listener.accept());
+    assert_eq!(accepted, Outcome::Passed);
+    let (refused, ()) =
+        tokio::join!(biased; probe(port, Protocol::Tcp, PATIENT), async { drop(listener) });
+    assert_eq!(refused, Failure::Refused.into());
+}
+
+#[tokio::test]
 async fn a_connection_to_itself_is_no_pass_and_frees_the_port() {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();

@@ -13,8 +13,6 @@ use kube::{
     core::Request,
 };
 use readyline_serve::error_chain;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::{
     sync::mpsc,
     time::{Instant, error::Elapsed, sleep_until, timeout},
@@ -22,7 +20,8 @@ use tokio::{
 
 use super::{
     Connect,
-    object::{Metadata, PodObject},
+    object::PodObject,
+    wire::{Event, Malformed, PodList, parse, parse_event},
 };
 use crate::{
     clock::Clock,
@@ -70,41 +69,14 @@ enum FeedError {
     Broken(#[from] io::Error),
     #[error("cannot build the request")]
     Request(#[from] kube::core::request::Error),
-    /// Only the place is kept: serde's own message may quote a Pod's contents.
-    #[error("the API server's answer is not the JSON of Pods, at column {0}")]
-    Malformed(usize),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
 }
 
 impl From<Elapsed> for FeedError {
     fn from(_: Elapsed) -> Self {
         Self::Silent
     }
-}
-
-#[derive(Deserialize)]
-struct PodList {
-    metadata: ListMetadata,
-    items: Option<Vec<PodObject>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ListMetadata {
-    resource_version: String,
-    r#continue: String,
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-/// All that a deletion or a bookmark has to say. A bookmark's spec is not a valid one.
-#[derive(Deserialize)]
-struct Stub {
-    metadata: Metadata,
 }
 
 pub(crate) struct Feed {
@@ -208,23 +180,18 @@ impl Feed {
                 return Ok(());
             }
             let received = self.clock.now();
-            let event: WatchEvent<'_> = parse(&line)?;
-            let object = event.object.get().as_bytes();
-            *version = match event.r#type {
-                "ADDED" | "MODIFIED" => {
-                    let pod: PodObject = parse(object)?;
+            *version = match parse_event(&line)? {
+                Event::Present(pod) => {
                     let version = pod.metadata.resource_version.clone();
-                    self.hand_over(pod, received).await;
+                    self.hand_over(*pod, received).await;
                     version
                 }
-                "ERROR" => return Err(self.failure("watch", kube::Error::Api(parse(object)?))),
-                other => {
-                    let Stub { metadata } = parse(object)?;
-                    if other == "DELETED" {
-                        self.forget(metadata.uid.into(), received).await;
-                    }
+                Event::Deleted(metadata) => {
+                    self.forget(metadata.uid.into(), received).await;
                     metadata.resource_version
                 }
+                Event::Bookmark(version) => version,
+                Event::Error(error) => return Err(self.failure("watch", error)),
             };
         }
     }
@@ -263,8 +230,4 @@ impl Feed {
             error => FeedError::Transport(error),
         }
     }
-}
-
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, FeedError> {
-    serde_json::from_slice(json).map_err(|error| FeedError::Malformed(error.column()))
 }

@@ -4,6 +4,7 @@ mod feed;
 mod object;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::sync::Arc;
 

@@ -16,7 +16,7 @@ use readyline_proto::{
 };
 use readyline_serve::{is_dialable, pod_names};
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use crate::core::{self, FeedId, Identity, Pod, ReadyCondition, Spec, SpecKey, Time};
@@ -29,13 +29,19 @@ pub(crate) struct PodObject {
     status: PodStatus,
 }
 
-#[derive(Default, Deserialize)]
+/// Serializes as what the planner is sent, like [`PodSpec`].
+#[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {
+    #[serde(skip_serializing)]
     pub(super) name: String,
-    pub(super) namespace: String,
+    #[serde(skip_serializing)]
+    namespace: String,
+    #[serde(skip_serializing)]
     pub(super) uid: String,
+    #[serde(skip_serializing)]
     pub(super) resource_version: String,
+    #[serde(skip_serializing)]
     deletion_timestamp: Option<IgnoredAny>,
     labels: Labels,
     annotations: Annotations,
@@ -224,10 +230,9 @@ impl PodObject {
 fn spec_of(workload: Arc<WorkloadName>, metadata: &Metadata, spec: &PodSpec) -> Spec {
     #[derive(Serialize)]
     struct Trimmed<'a> {
-        metadata: Value,
+        metadata: &'a Metadata,
         spec: &'a PodSpec,
     }
-    let metadata = json!({"labels": metadata.labels, "annotations": metadata.annotations});
     // Strings, numbers and maps with string keys always serialize.
     let json = serde_json::to_string(&Trimmed { metadata, spec }).unwrap_or_default();
     let digest = Sha256::new().chain_update(workload.to_string()).chain_update(&json).finalize();
