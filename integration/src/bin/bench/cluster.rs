@@ -20,7 +20,7 @@ use kube::{
     api::{DeleteParams, PostParams},
 };
 use readyline_integration::{
-    Process, Readyline,
+    Process,
     cluster::{Change, Cluster, app_container, follow, service_of_pod, workload_pod},
     eventually, free_address,
 };
@@ -34,7 +34,10 @@ use readyline_proto::{
 use serde_json::from_value;
 use tokio::{runtime, task::JoinSet, time::sleep};
 
-use crate::report::{Report, percentile};
+use crate::{
+    report::{Report, percentile},
+    services::Services,
+};
 
 /// Few enough that the control plane is mostly idle, as the baseline would like it.
 const AT_ONCE: usize = 10;
@@ -67,25 +70,14 @@ struct Observed {
 type Shared = Arc<Mutex<Observed>>;
 
 pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<()> {
-    let (cluster, data) = (Cluster::start().await, tempfile::tempdir()?);
-    let [planner, state, tracker, bare] = std::array::from_fn(|_| free_address());
-    let serve = async |name, address, arguments: String| {
-        Readyline::serve(cluster.command(name).args(arguments.split_terminator('\n')), address)
-            .await
-    };
-    let data = data.path().display();
-    let services = [
-        serve("probe-planner", planner, String::new()).await,
-        serve("revision-state", state, format!("--planner={planner}\n--data={data}")).await,
-        serve("backend-tracker", tracker, format!("--state={state}\n--kubernetes")).await,
-    ];
-    services[2].router("default/web").staleness(false).await;
+    let (cluster, bare) = (Cluster::start().await, free_address());
+    let services = Services::start(cluster.command("backend-tracker").arg("--kubernetes")).await?;
     let bare_server = Process::start("bench", &["bare-server", &bare.to_string()]);
     bare_server.printed("listening on").await;
 
     let observed = Shared::default();
     let _slices = JoinSet::from_iter([watch_slices(cluster.client.clone(), observed.clone())]);
-    subscribe(tracker, observed.clone(), |observed, backend, now, age| {
+    subscribe(services.tracker.address, observed.clone(), |observed, backend, now, age| {
         if backend.ready() {
             observed.heard_by_pod.entry(backend.name).or_insert(now);
         } else if backend.terminating() {

@@ -4,6 +4,7 @@ mod bare;
 mod cluster;
 mod idle;
 mod report;
+mod services;
 mod starts;
 
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ struct Flags {
     #[command(subcommand)]
     part: Option<Part>,
     /// Backends to start for each kind of probe
-    #[arg(long, default_value_t = 500)]
+    #[arg(long, default_value_t = 800)]
     starts: usize,
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use readyline_integration::{App, PATIENCE, Process, Readyline, free_address, pod};
+use readyline_integration::{App, PATIENCE, Process, Readyline, binary, free_address, pod};
 use readyline_proto::{
     time::from_timestamp,
     v1::{
@@ -18,15 +18,20 @@ use readyline_proto::{
     },
 };
 use tokio::{
+    process::Command,
     sync::oneshot,
     task::{JoinSet, spawn_blocking},
 };
 
-use crate::report::{Report, percentile};
+use crate::{
+    report::{Report, percentile},
+    services::{LOOPBACK, Services},
+};
 
 const PORT: u16 = 8080;
 const AT_ONCE: usize = 20;
-const OPENS_AFTER_MICROS: std::ops::Range<u64> = 200_000..1_200_000;
+const EARLIEST_OPENING: Duration = Duration::from_millis(200);
+const OPENING_SPAN: Duration = Duration::from_secs(1);
 /// How often Knative's queue-proxy polls a starting container.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const PROBES: [(&str, &str); 3] = [
@@ -41,22 +46,23 @@ type Waiting = Arc<Mutex<HashMap<String, oneshot::Sender<Instant>>>>;
 type Ages = Arc<Mutex<Vec<Duration>>>;
 
 pub(crate) async fn measure(starts: usize, report: &mut Report) -> anyhow::Result<()> {
-    let data = tempfile::tempdir()?;
-    let server = Readyline::up(&["--data", &data.path().display().to_string()]).await;
+    let services = Services::start(Command::new(binary("backend-tracker")).arg(LOOPBACK)).await?;
+    let server = &services.state;
     let bare = free_address();
     let bare_server = Process::start("bench", &["bare-server", &bare.to_string()]);
     bare_server.printed("listening on").await;
 
     let (waiting, ours, theirs) = (Waiting::default(), Ages::default(), Ages::default());
     let mut subscribers: JoinSet<anyhow::Result<()>> = JoinSet::new();
-    subscribers.spawn(subscribe(server.address, waiting.clone(), ours.clone()));
+    subscribers.spawn(subscribe(services.tracker.address, waiting.clone(), ours.clone()));
     subscribers.spawn(subscribe(bare, Waiting::default(), theirs.clone()));
 
     for (name, probe) in PROBES {
         eprintln!("{name}: {starts} starts, {AT_ONCE} at once");
         server.apply(&pod("web", &format!("readinessProbe: {{{probe}}}"))).await;
-        let all =
-            stream::iter(0..starts).map(|_| start_one(&server, &waiting)).buffer_unordered(AT_ONCE);
+        let all = stream::iter(openings(starts))
+            .map(|after| start_one(server, after, &waiting))
+            .buffer_unordered(AT_ONCE);
         let (heard, polled): (Vec<Duration>, Vec<Duration>) = all.try_collect().await?;
         for percent in [50, 99] {
             let (heard, polled) = (percentile(&heard, percent), percentile(&polled, percent));
@@ -82,8 +88,21 @@ pub(crate) async fn measure(starts: usize, report: &mut Report) -> anyhow::Resul
     Ok(())
 }
 
+/// One random moment from each of `count` equal parts of the span, in random order. Drawn freely,
+/// the poller's median would move by a millisecond or two from run to run.
+fn openings(count: usize) -> Vec<Duration> {
+    let moment = |part: usize| OPENING_SPAN.mul_f64((part as f64 + fastrand::f64()) / count as f64);
+    let mut all: Vec<Duration> = (0..count).map(|part| EARLIEST_OPENING + moment(part)).collect();
+    fastrand::shuffle(&mut all);
+    all
+}
+
 /// Returns how long after the port opened the subscriber heard, and the poller found it.
-async fn start_one(server: &Readyline, waiting: &Waiting) -> anyhow::Result<(Duration, Duration)> {
+async fn start_one(
+    server: &Readyline,
+    opens_after: Duration,
+    waiting: &Waiting,
+) -> anyhow::Result<(Duration, Duration)> {
     let app = Arc::new(App::default());
     let (ip, (tell, told)) = (app.ip, oneshot::channel());
     waiting.lock().unwrap().insert(ip.to_string(), tell);
@@ -92,7 +111,7 @@ async fn start_one(server: &Readyline, waiting: &Waiting) -> anyhow::Result<(Dur
     // Threads, because the runtime's timers would put every opening on a whole millisecond.
     let opener = app.clone();
     let opened = spawn_blocking(move || {
-        std::thread::sleep(Duration::from_micros(fastrand::u64(OPENS_AFTER_MICROS)));
+        std::thread::sleep(opens_after);
         let opened = Instant::now();
         opener.listen(PORT);
         opened
