@@ -19,9 +19,10 @@ pub(crate) const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Gives sockets time to close when the tracker has run out of them.
 pub(crate) const NO_SOCKET_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How late a timer may fire through rounding alone. That much lateness is taken off the next
+/// How late a timer may fire through rounding alone: the runtime rounds its deadline up to a
+/// millisecond, and then the time that it sleeps for. That much lateness is taken off the next
 /// interval; more is not, so that a stall is never followed by a burst.
-pub(crate) const TIMER_ROUNDING: Duration = Duration::from_millis(1);
+pub(crate) const TIMER_ROUNDING: Duration = Duration::from_millis(2);
 
 /// The two kinds of fast retry, each with a pace and a budget of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, BufWriter},
     net::TcpStream,
     time::{Instant, timeout_at},
 };
@@ -116,7 +116,8 @@ impl Connection {
                 .initial_connection_window_size(BUFFER_BYTES)
                 .initial_stream_window_size(BUFFER_BYTES)
                 .max_header_list_size(BUFFER_BYTES)
-                .handshake(TokioIo::new(stream))
+                // Sends the preface with the first frames, which saves the app a wake-up.
+                .handshake(TokioIo::new(BufWriter::new(stream)))
                 .await?;
             tasks.execute(connection);
             Sender::Http2(sender)

@@ -42,15 +42,15 @@ fn retries_slow_with_age_but_never_below_the_period() {
 #[test]
 fn timer_rounding_does_not_add_up() {
     let mut world = World::of(&declaration([gate(READINESS)]), |_, _| REFUSED);
-    world.timer_lateness = Duration::from_micros(900);
-    assert_eq!(world.run_until(1001).probes(READINESS).len(), 501);
+    world.timer_lateness = Duration::from_micros(1900);
+    assert_eq!(world.run_until(1002).probes(READINESS).len(), 501);
 }
 
 #[test]
 fn a_stall_is_not_followed_by_a_burst() {
     let mut world = World::of(&declaration([gate(READINESS)]), |_, _| BUSY);
     world.run_until(10).now = at(500);
-    assert_eq!(world.run_until(550).probes(READINESS), [0, 500, 519, 539]);
+    assert_eq!(world.run_until(550).probes(READINESS), [0, 500, 518, 538]);
 }
 
 #[test]
