@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use readyline_client::{Scope, Subscription, Update};
 use readyline_integration::{
     Answer, App, Finished, Process, Router, eventually, example, free_address,
 };
@@ -9,6 +10,7 @@ use readyline_proto::v1::Reason;
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tonic::transport::Endpoint;
 
 use crate::{linger, readyline};
 
@@ -189,4 +191,31 @@ async fn a_tracker_dials_nothing_by_default_and_its_admin_port_serves_only_healt
         .await
         .fails(2, &["is not backend-tracker"]);
     assert!(apart.admin_get("/").await.starts_with("HTTP/1.0 404"));
+}
+
+#[tokio::test]
+async fn a_subscription_moves_to_another_tracker_and_loses_no_backend() {
+    let apart = Apart::new();
+    let (_planner, _state, mut first) =
+        (apart.planner().await, apart.state().await, apart.tracker().await);
+    let (lost, other) =
+        (apart.tracker, Apart { tracker: free_address(), admin: free_address(), ..apart });
+    let (_second, app) = (other.tracker().await, App::default());
+    other.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    other.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+    for tracker in [lost, other.tracker] {
+        Router::follow(tracker, HELLO).ready(app.ip).await;
+    }
+
+    let trackers =
+        [lost, other.tracker].map(|at| Endpoint::from_shared(format!("http://{at}")).unwrap());
+    let mut subscription = Subscription::new(trackers, Scope::Workload(HELLO.parse().unwrap()));
+    assert!(matches!(subscription.next().await, Ok(Update::Changed(_))));
+    first.stop(Signal::KILL).await;
+    assert!(matches!(subscription.next().await, Ok(Update::Interrupted(_))));
+    assert!(subscription.is_stale());
+    assert!(
+        matches!(subscription.next().await, Ok(Update::Changed(changed)) if changed.is_empty())
+    );
+    assert!(!subscription.is_stale() && subscription.backends().map(|b| b.ready()).eq([true]));
 }
