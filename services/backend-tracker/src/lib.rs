@@ -32,13 +32,11 @@ use crate::{
     clock::Clock,
     core::{Budgets, Tracker},
     driver::{Driver, INPUT_QUEUE, Work},
-    outlet::{Coverage, Hub, Service, Source},
+    outlet::{Coverage, FIRST_LIST, FIRST_SYNC, Hub, Service, Source},
     probe::Prober,
     registry::{Registry, STARTUP_QUEUE},
     source::{StoreSource, pods},
 };
-
-const FIRST_SYNC: &str = "first sync from revision-state";
 
 /// Why the tracker could not start, or stopped.
 #[derive(Debug, thiserror::Error)]
@@ -95,7 +93,7 @@ impl BackendTracker {
 
         let store_health =
             if feeds.is_empty() { server.health().clone() } else { Health::default() };
-        let listing: Arc<Pending> = server.health().pending("first list of Pods").into();
+        let listing: Arc<Pending> = server.health().pending(FIRST_LIST).into();
         let mut unsynced = vec![(Source::Store, store_health.pending(FIRST_SYNC).into())];
         unsynced.extend(feeds.iter().map(|feed| (Source::Pods(feed.id), listing.clone())));
 

@@ -5,6 +5,10 @@ use readyline_proto::WorkloadName;
 use super::hub::Refusal;
 use crate::core::FeedId;
 
+/// What a tracker that is starting waits for, as health checks and routers are told.
+pub(crate) const FIRST_SYNC: &str = "first sync from revision-state";
+pub(crate) const FIRST_LIST: &str = "first list of Pods";
+
 /// What a router asks about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -121,14 +125,14 @@ impl Coverage {
         {
             return Err(Refusal::NotWatched(namespace.to_owned()));
         }
-        let store = || self.store.staleness("first sync from revision-state");
+        let store = || self.store.staleness(FIRST_SYNC);
         if self.feeds.is_empty() {
             return store().map(Some);
         }
         let mut stale = false;
         for (own, standing) in &self.feeds {
             if own.as_deref().zip(namespace).is_none_or(|(own, asked)| own == asked) {
-                stale |= standing.staleness("first list of Pods")?;
+                stale |= standing.staleness(FIRST_LIST)?;
             }
         }
         // Pods never wait for the store, and no declared backend joins them.

@@ -10,6 +10,6 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use coverage::{Coverage, Source};
+pub(crate) use coverage::{Coverage, FIRST_LIST, FIRST_SYNC, Source};
 pub(crate) use hub::Hub;
 pub(crate) use service::Service;
