@@ -6,7 +6,6 @@
 mod accept;
 mod access;
 mod admin;
-mod backoff;
 mod cidrs;
 mod dial;
 mod health;
@@ -14,6 +13,7 @@ mod listen;
 pub mod pod_names;
 mod process;
 mod reload;
+mod retry;
 mod server;
 mod status;
 pub mod telemetry;
@@ -22,16 +22,24 @@ mod tls;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use access::{Caller, Places, Pool};
-pub use backoff::Backoff;
 pub use cidrs::{AddressError, DeclaredCidrs, is_dialable};
 pub use dial::{Channel, DialOptions, ServerAddress, ServerAddressError};
 pub use health::{Health, Pending};
 pub use listen::ListenOptions;
 pub use process::{Drain, block_on, init_process, parse_flags, run_main};
 pub use reload::FileError;
+pub use retry::Retry;
 pub use server::{ServeError, Server};
 pub use status::{error_chain, invalid_argument, invalid_arguments};
 pub use telemetry::TelemetryOptions;
+
+/// The cluster that kubectl would use, or else the one that the process runs in. Its client does
+/// not retry by itself: each caller must know of a failure at once, and has its own pace.
+pub async fn kube_config() -> kube::Result<kube::Config> {
+    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+    config.default_retry = false;
+    Ok(config)
+}
 
 /// For state that a panic cannot leave half-changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -19,19 +19,17 @@ use tokio::{
 use crate::{
     clock::Clock,
     core::{
-        Declaration, Explanation, FeedId, Outcome, Output, Planned, Pod, ProbeId, ProbeOrder, Spec,
-        Startup, Time, Tracker, Uid,
+        Declaration, Explanation, FeedId, Outcome, Output, Pod, ProbeId, ProbeOrder, Startup, Time,
+        Tracker, Uid,
     },
     outlet::{Hub, Source},
     probe::Prober,
-    registry::Registry,
-    telemetry::{Telemetry, trace_registration},
+    registry::Registrations,
+    telemetry::Telemetry,
 };
 
 /// Senders wait when it is full; none of them is on the way from a probe to a router.
 pub(crate) const INPUT_QUEUE: usize = 64;
-/// Enough to hide a round trip. More would only queue at the store's one writer.
-const REGISTRATIONS_AT_ONCE: usize = 4;
 /// A Pod's revision expires a week after it was last registered.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
@@ -51,6 +49,8 @@ pub(crate) enum Input {
     PodGone(FeedId, Uid, Time),
     /// The feed has sent all of its Pods, which are these, and is watching.
     PodsListed(FeedId, HashSet<Uid>),
+    /// The feed has replayed what it missed while it was throttled, and is watching.
+    PodsResumed(FeedId),
     /// A source has no watch, for this reason.
     Lost(Source, String),
     /// Asks for up to `limit` backends whose UID follows `after`.
@@ -67,7 +67,7 @@ pub(crate) struct Driver {
     pub(crate) clock: Clock,
     pub(crate) hub: Hub,
     pub(crate) prober: Arc<Prober>,
-    pub(crate) registry: Registry,
+    pub(crate) registrations: Registrations,
     pub(crate) startups: mpsc::Sender<Startup>,
     /// Each keeps the server waiting until its source has first synced.
     pub(crate) unsynced: Vec<(Source, Arc<Pending>)>,
@@ -80,7 +80,6 @@ pub(crate) struct Driver {
 pub(crate) struct Work {
     probes: JoinSet<(ProbeOrder, Outcome, Time)>,
     probes_by_id: HashMap<ProbeId, AbortHandle>,
-    registrations: JoinSet<(Arc<Spec>, Option<Planned>)>,
     dropped_startups: u64,
 }
 
@@ -102,11 +101,10 @@ impl Driver {
                         self.tracker.handle_result(&order, outcome, finished, self.clock.now());
                     }
                 }
-                Some(joined) = self.work.registrations.join_next() => {
-                    if let Some((spec, Some(planned))) = unless_cancelled(joined) {
-                        self.tracker.handle_plan(&spec, &planned, self.clock.now());
-                    }
-                }
+                Some((spec, outcome)) = self.registrations.next() => match outcome {
+                    Ok(planned) => self.tracker.handle_plan(&spec, &planned, self.clock.now()),
+                    Err(pause) => self.tracker.handle_no_plan(&spec, pause, self.clock.now()),
+                },
                 input = inputs.recv() => match input {
                     Some(input) => self.handle(input),
                     None => return,
@@ -141,6 +139,10 @@ impl Driver {
             }
             Input::PodsListed(feed, listed) => {
                 self.tracker.handle_feed_listed(feed, &listed, now);
+                self.mark_current(Source::Pods(feed));
+            }
+            Input::PodsResumed(feed) => {
+                self.tracker.handle_feed_current(feed, now);
                 self.mark_current(Source::Pods(feed));
             }
             Input::Lost(source, cause) => {
@@ -185,14 +187,10 @@ impl Driver {
         self.telemetry.finish_turn(&self.tracker);
         // No plan is of use until a list is complete, and fetching them would slow the first one.
         while self.tracker.has_live_feed()
-            && self.work.registrations.len() < REGISTRATIONS_AT_ONCE
+            && self.registrations.has_room()
             && let Some(spec) = self.tracker.poll_spec()
         {
-            let registry = self.registry.clone();
-            self.work.registrations.spawn(async move {
-                let planned = trace_registration(&spec, registry.register(&spec)).await;
-                (spec, planned)
-            });
+            self.registrations.start(spec);
         }
     }
 
@@ -225,7 +223,7 @@ impl Driver {
 
 /// A panic is passed on: a gate whose probe vanished would never be probed again, and so could
 /// stay passed for ever.
-fn unless_cancelled<T>(joined: Result<T, JoinError>) -> Option<T> {
+pub(crate) fn unless_cancelled<T>(joined: Result<T, JoinError>) -> Option<T> {
     match joined.map_err(JoinError::try_into_panic) {
         Ok(value) => Some(value),
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

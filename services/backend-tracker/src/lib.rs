@@ -11,6 +11,7 @@
 mod clock;
 mod core;
 mod driver;
+mod kubernetes;
 mod options;
 mod outlet;
 mod probe;
@@ -32,9 +33,10 @@ use crate::{
     clock::Clock,
     core::{Budgets, Tracker},
     driver::{Driver, INPUT_QUEUE, Work},
+    kubernetes::ApiServer,
     outlet::{Ads, Coverage, FIRST_LIST, FIRST_SYNC, Hub, Service, SliceWriter, Source},
     probe::Prober,
-    registry::{Registry, STARTUP_QUEUE},
+    registry::{Registrations, Registry, STARTUP_QUEUE},
     source::{StoreSource, pods},
     telemetry::Telemetry,
 };
@@ -75,23 +77,17 @@ impl BackendTracker {
     ) -> Result<Self, TrackerError> {
         let (clock, namespaces) = (Clock::start(), options.namespaces());
         let (inputs, received) = mpsc::channel(INPUT_QUEUE);
-        let mut feeds: Vec<pods::Feed> = Vec::new();
-        if options.kubernetes {
-            let connect = pods::inferred_cluster();
-            let client = connect().await.map_err(|error| TrackerError::Cluster(error.into()))?;
-            let selections = pods::selections(&namespaces, options.knative).into_iter();
-            feeds.extend(selections.enumerate().map(|(id, selection)| {
-                let (client, connect, inputs) = (client.clone(), connect.clone(), inputs.clone());
-                pods::Feed { id, selection, client, connect, clock, inputs }
-            }));
-        }
+        let cluster = match options.kubernetes {
+            true => Some(ApiServer::infer().await.map_err(|e| TrackerError::Cluster(e.into()))?),
+            false => None,
+        };
+        let mut selections = pods::selections(&namespaces, options.knative);
+        selections.retain(|_| cluster.is_some());
 
-        let watched = feeds.iter().map(|feed| feed.selection.namespace.clone());
+        let watched = selections.iter().map(|selection| selection.namespace.clone());
         let hub = Hub::new(Coverage::new(namespaces.clone(), watched, !cidrs.is_empty()));
-        let slice_writer = feeds.first().filter(|_| options.slices.endpoint_slices).map(|feed| {
-            let (client, connect) = (feed.client.clone(), feed.connect.clone());
-            SliceWriter::new(&options.slices, &namespaces, hub.clone(), client, connect)
-        });
+        let slice_writer = (cluster.clone().filter(|_| options.slices.endpoint_slices))
+            .map(|cluster| SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster));
         let service = Service::new(hub.clone(), inputs.clone(), clock);
         server.add(
             BackendTrackerServer::new(service).max_decoding_message_size(TRACKER_REQUEST_BYTES),
@@ -99,10 +95,10 @@ impl BackendTracker {
         server.add(Ads::server(hub.clone()));
 
         let store_health =
-            if feeds.is_empty() { server.health().clone() } else { Health::default() };
+            if cluster.is_none() { server.health().clone() } else { Health::default() };
         let listing: Arc<Pending> = server.health().pending(FIRST_LIST).into();
         let mut unsynced = vec![(Source::Store, store_health.pending(FIRST_SYNC).into())];
-        unsynced.extend(feeds.iter().map(|feed| (Source::Pods(feed.id), listing.clone())));
+        unsynced.extend((0..selections.len()).map(|id| (Source::Pods(id), listing.clone())));
 
         let (registry, (startups, to_record)) =
             (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
@@ -112,18 +108,22 @@ impl BackendTracker {
             clock,
             hub: hub.clone(),
             prober: Arc::new(Prober::new()?),
-            registry: registry.clone(),
+            registrations: Registrations::new(registry.clone()),
             startups,
             unsynced,
-            telemetry: Telemetry::new(options, feeds.len(), hub.clone(), clock),
+            telemetry: Telemetry::new(options, selections.len(), hub.clone(), clock),
             work: Work::default(),
         };
         let mut tasks = vec![
             driver.run(received).boxed(),
             registry.record(to_record, clock).boxed(),
-            StoreSource::new(store, cidrs, namespaces, clock, inputs).run().boxed(),
+            StoreSource::new(store, cidrs, namespaces, clock, inputs.clone()).run().boxed(),
         ];
-        tasks.extend(feeds.into_iter().map(|feed| feed.run().boxed()));
+        if let Some(cluster) = cluster {
+            tasks.extend(selections.into_iter().enumerate().map(|(id, selection)| {
+                pods::Feed::new(id, selection, cluster.clone(), clock, inputs.clone()).run().boxed()
+            }));
+        }
         Ok(Self { tasks, slice_writer, hub, drain: server.drain().clone(), store_health })
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use readyline_proto::v1::Revision;
-use readyline_serve::{Backoff, error_chain};
+use readyline_serve::Retry;
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -154,24 +154,21 @@ pub(crate) async fn compact(store: &Store, head: i64) -> Result<(), StoreError> 
     Ok(())
 }
 
-/// Tries until `attempt` succeeds, ever less often. Each different failure is logged once.
+/// Tries until `attempt` succeeds, ever less often.
 async fn retry<T, E, F>(what: &str, attempt: impl Fn() -> F) -> T
 where
     E: std::error::Error + 'static,
     F: Future<Output = Result<T, E>>,
 {
-    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-    let mut last_failure = String::new();
+    let mut retry = Retry::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
-        let failure = match attempt().await {
+        match attempt().await {
             Ok(value) => return value,
-            Err(error) => error_chain(&error),
+            Err(error) => {
+                retry.failed(format!("cannot {what}, and will keep trying"), &error, None)
+            }
         };
-        if failure != last_failure {
-            tracing::warn!("cannot {what}, and will keep trying: {failure}");
-            last_failure = failure;
-        }
-        backoff.wait().await;
+        retry.wait().await;
     }
 }
 

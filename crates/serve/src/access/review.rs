@@ -9,13 +9,13 @@ use std::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::{HeaderValue, Request, header::CONTENT_TYPE};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewStatus};
-use kube::{Client, Config};
+use kube::Client;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use super::roles::{Identity, Subject};
-use crate::{error_chain, lock};
+use crate::{error_chain, kube_config, lock};
 
 const PATH: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
 /// A ServiceAccount's is about 1 KiB.
@@ -112,10 +112,7 @@ impl Reviewer {
 }
 
 async fn client() -> Result<Client, Failure> {
-    let mut config = Config::infer().await?;
-    // The cache paces the retries.
-    config.default_retry = false;
-    Ok(Client::try_from(config)?)
+    Ok(Client::try_from(kube_config().await?)?)
 }
 
 /// `status.error` is set for a token that is merely wrong, so it does not mean an outage.

@@ -1,17 +1,22 @@
 //! The distinct specs of the Pods, their plans, and which are yet to be registered.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     fmt,
     sync::Arc,
+    time::Duration,
 };
 
 use readyline_proto::WorkloadName;
 
-use super::Plan;
+use super::{Plan, Time};
 
 /// A plan outlives its last Pod, so that scaling from zero needs neither store nor planner.
 const MAX_UNUSED: usize = 10_000;
+
+/// How many times longer a failed registration waits if no Pod needs its plan to start. With the
+/// store down, thousands of specs would otherwise each be tried every two seconds.
+const BACKGROUND_PAUSE_FACTOR: u32 = 15;
 
 /// A digest of a workload's name and the part of a Pod that bears on probing.
 pub(crate) type SpecKey = [u8; 16];
@@ -43,6 +48,8 @@ pub(super) struct Specs {
     /// Specs with a Pod that is starting, and so waits for its plan.
     urgent: VecDeque<SpecKey>,
     background: VecDeque<SpecKey>,
+    /// Specs whose registration has failed, by when they are queued again.
+    retries: BTreeSet<(Time, SpecKey)>,
 }
 
 #[derive(Debug)]
@@ -50,7 +57,15 @@ struct Entry {
     spec: Arc<Spec>,
     planned: Option<Planned>,
     pods: usize,
-    queued: Option<Priority>,
+    registration: Registration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Registration {
+    Idle,
+    Queued(Priority),
+    InFlight(Priority),
+    Failed(Priority, Time),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +80,12 @@ impl Specs {
         let entry = self.by_key.entry(spec.key).or_insert_with(|| {
             self.background.push_back(spec.key);
             self.unused += 1;
-            Entry { spec: spec.clone(), planned: None, pods: 0, queued: Some(Priority::Background) }
+            Entry {
+                spec: spec.clone(),
+                planned: None,
+                pods: 0,
+                registration: Registration::Queued(Priority::Background),
+            }
         });
         self.unused -= usize::from(entry.pods == 0);
         entry.pods += 1;
@@ -83,20 +103,28 @@ impl Specs {
             return;
         }
         // While the store is down nothing drains the queues, so they must shrink with the specs.
-        if self.by_key.remove(key).is_some_and(|entry| entry.queued.is_some()) {
-            self.urgent.retain(|queued| queued != key);
-            self.background.retain(|queued| queued != key);
+        match self.by_key.remove(key).map(|entry| entry.registration) {
+            Some(Registration::Queued(_)) => {
+                self.urgent.retain(|queued| queued != key);
+                self.background.retain(|queued| queued != key);
+            }
+            Some(Registration::Failed(_, due)) => _ = self.retries.remove(&(due, *key)),
+            _ => {}
         }
     }
 
     /// Moves a spec that is yet to be registered ahead of those whose Pods are all Ready.
     pub(super) fn hurry(&mut self, key: &SpecKey) {
-        if let Some(entry) = self.by_key.get_mut(key)
-            && entry.queued == Some(Priority::Background)
-        {
-            entry.queued = Some(Priority::Urgent);
-            self.urgent.push_back(*key);
+        use {Priority::*, Registration::*};
+        let Some(entry) = self.by_key.get_mut(key) else { return };
+        match entry.registration {
+            InFlight(_) => return entry.registration = InFlight(Urgent),
+            Failed(Background, due) => _ = self.retries.remove(&(due, *key)),
+            Queued(Background) => {}
+            Idle | Queued(Urgent) | Failed(Urgent, _) => return,
         }
+        entry.registration = Queued(Urgent);
+        self.urgent.push_back(*key);
     }
 
     /// The next spec to register.
@@ -104,9 +132,43 @@ impl Specs {
         loop {
             let key = self.urgent.pop_front().or_else(|| self.background.pop_front())?;
             if let Some(entry) = self.by_key.get_mut(&key)
-                && entry.queued.take().is_some()
+                && let Registration::Queued(priority) = entry.registration
             {
+                entry.registration = Registration::InFlight(priority);
                 return Some(entry.spec.clone());
+            }
+        }
+    }
+
+    /// Ends a registration. With a `pause`, it failed and is to be tried again.
+    pub(super) fn finish(&mut self, key: &SpecKey, pause: Option<Duration>, now: Time) {
+        let Some(entry) = self.by_key.get_mut(key) else { return };
+        let Registration::InFlight(priority) = entry.registration else { return };
+        entry.registration = pause.map_or(Registration::Idle, |pause| {
+            let factor = if priority == Priority::Urgent { 1 } else { BACKGROUND_PAUSE_FACTOR };
+            let due = now + pause.saturating_mul(factor);
+            self.retries.insert((due, *key));
+            Registration::Failed(priority, due)
+        });
+    }
+
+    pub(super) fn next_retry(&self) -> Option<Time> {
+        self.retries.first().map(|(due, _)| *due)
+    }
+
+    /// Puts the failed specs that are due at the back of their queues.
+    pub(super) fn queue_retries(&mut self, now: Time) {
+        while self.next_retry().is_some_and(|due| due <= now)
+            && let Some((_, key)) = self.retries.pop_first()
+        {
+            if let Some(entry) = self.by_key.get_mut(&key)
+                && let Registration::Failed(priority, _) = entry.registration
+            {
+                entry.registration = Registration::Queued(priority);
+                match priority {
+                    Priority::Urgent => self.urgent.push_back(key),
+                    Priority::Background => self.background.push_back(key),
+                }
             }
         }
     }
@@ -121,9 +183,12 @@ impl Specs {
     pub(super) fn refresh(&mut self) {
         self.by_key.retain(|_, entry| entry.pods > 0);
         self.unused = 0;
-        for (key, entry) in self.by_key.iter_mut().filter(|(_, entry)| entry.queued.is_none()) {
-            entry.queued = Some(Priority::Background);
-            self.background.push_back(*key);
+        for (key, entry) in &mut self.by_key {
+            // An answer that is on its way may be from before the change that led to this.
+            if matches!(entry.registration, Registration::Idle | Registration::InFlight(_)) {
+                entry.registration = Registration::Queued(Priority::Background);
+                self.background.push_back(*key);
+            }
         }
     }
 }

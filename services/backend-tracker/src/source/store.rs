@@ -6,7 +6,7 @@ use readyline_proto::{
     limits::{RESPONSE_BYTES, WATCH_PROGRESS_INTERVAL},
     v1::{EventBatch, SyncTrackerRequest, revision_state_client::RevisionStateClient},
 };
-use readyline_serve::{Backoff, Channel, DeclaredCidrs, error_chain};
+use readyline_serve::{Channel, DeclaredCidrs, Retry};
 use tokio::{sync::mpsc, time::timeout};
 use tonic::{Code, Status};
 
@@ -33,8 +33,7 @@ pub(crate) struct StoreSource {
     /// The core has yet to be given the listing that is in `mirror`.
     is_listing: bool,
     has_listed: bool,
-    is_lost: bool,
-    backoff: Backoff,
+    retry: Retry,
 }
 
 impl StoreSource {
@@ -55,8 +54,7 @@ impl StoreSource {
             resume_token: String::new(),
             is_listing: true,
             has_listed: false,
-            is_lost: false,
-            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            retry: Retry::new(FIRST_RETRY, LONGEST_RETRY),
         }
     }
 
@@ -66,14 +64,10 @@ impl StoreSource {
             if status.code() == Code::OutOfRange {
                 self.resume_token.clear();
             }
-            if !mem::replace(&mut self.is_lost, true) {
-                let cause = error_chain(&status);
-                tracing::warn!(
-                    "no watch on revision-state, so declared backends stay as they are: {cause}"
-                );
-                _ = self.inputs.send(Input::Lost(Source::Store, cause)).await;
-            }
-            self.backoff.wait().await;
+            let what = "no watch on revision-state, so declared backends stay as they are";
+            let cause = self.retry.failed(what, &status, None);
+            _ = self.inputs.send(Input::Lost(Source::Store, cause)).await;
+            self.retry.wait().await;
         }
     }
 
@@ -124,8 +118,7 @@ impl StoreSource {
             Input::CaughtUp { declared, removed }
         };
         _ = self.inputs.send(input).await;
-        self.backoff.reset();
-        if mem::take(&mut self.is_lost) {
+        if self.retry.succeeded() {
             tracing::info!("caught up with revision-state");
         }
     }

@@ -10,21 +10,21 @@ use readyline_serve::telemetry::{context_of, is_tracing, tracer};
 use crate::core::{Planned, Spec};
 
 /// Runs the `registration` of a Pod's spec in a span, which its calls carry to the other services.
-pub(crate) async fn trace_registration(
+pub(crate) async fn trace_registration<E>(
     spec: &Spec,
-    registration: impl Future<Output = Option<Planned>>,
-) -> Option<Planned> {
+    registration: impl Future<Output = Result<Planned, E>>,
+) -> Result<Planned, E> {
     let mut span = tracer().start_with_context("register spec", &Context::new());
     span.set_attribute(KeyValue::new("readyline.workload", spec.workload.to_string()));
     let context = Context::new().with_span(span);
     let planned = registration.with_context(context.clone()).await;
     match &planned {
-        Some(Planned { revision_id, .. }) => {
+        Ok(Planned { revision_id, .. }) => {
             context
                 .span()
                 .set_attribute(revision_attribute(spec.workload.revision_name(revision_id)));
         }
-        None => context.span().set_status(Status::error("refused")),
+        Err(_) => context.span().set_status(Status::error("refused")),
     }
     planned
 }

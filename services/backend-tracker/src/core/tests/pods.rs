@@ -449,13 +449,35 @@ fn one_hung_pod_delays_no_other_and_a_thousand_that_never_start_stay_in_the_budg
     assert!(world.probes.iter().filter(|(time, ..)| (2000..3000).contains(time)).count() <= 20_500);
 }
 
+fn of_spec(key: u8, pod: Pod) -> Pod {
+    let spec =
+        Spec { key: [key; 16], workload: pod.identity.workload.clone(), json: String::new() };
+    Pod { spec: Arc::new(spec), ..pod }
+}
+
+#[test]
+fn a_failed_registration_holds_back_no_other_and_ends_with_its_pods() {
+    let mut world = World::new(passing);
+    let fail_all = |world: &mut World| -> Vec<u8> {
+        let specs: Vec<_> = std::iter::from_fn(|| world.tracker.poll_spec()).collect();
+        for spec in &specs {
+            world.tracker.handle_no_plan(spec, Some(Duration::from_secs(2)), world.now);
+        }
+        specs.iter().map(|spec| spec.key[0]).collect()
+    };
+    assert_eq!(
+        fail_all(world.see(&of_spec(1, pod("a"))).see(&of_spec(2, ready(&pod("b"))))),
+        [1, 2]
+    );
+    assert_eq!(fail_all(world.run_until(1000).see(&of_spec(3, pod("c")))), [3]);
+    assert_eq!(fail_all(world.run_until(2000)), [1]);
+    // Only Ready Pods had the second spec, so it was to wait for 30 s.
+    assert_eq!(fail_all(world.see(&of_spec(2, pod("d")))), [2]);
+    assert_eq!(world.relist(&[]).tracker.next_deadline(), None);
+}
+
 #[test]
 fn each_spec_is_registered_once_and_starting_pods_go_first() {
-    let of_spec = |key: u8, pod: Pod| {
-        let spec =
-            Spec { key: [key; 16], workload: pod.identity.workload.clone(), json: String::new() };
-        Pod { spec: Arc::new(spec), ..pod }
-    };
     let mut world = World::new(passing);
     world
         .see(&of_spec(1, ready(&pod("a"))))

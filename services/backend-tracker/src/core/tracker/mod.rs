@@ -107,13 +107,14 @@ impl Tracker {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Time) {
+        self.specs.queue_retries(now);
         while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             self.advance(&uid, now, now);
         }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|(at, _)| *at)
+        self.timers.first().map(|(at, _)| *at).into_iter().chain(self.specs.next_retry()).min()
     }
 
     pub(crate) fn poll_output(&mut self) -> Option<Output> {

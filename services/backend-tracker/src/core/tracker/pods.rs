@@ -1,6 +1,6 @@
 //! How Pods and their plans come and go, and how one Pod bears on another.
 
-use std::{collections::HashSet, net::IpAddr, sync::Arc};
+use std::{collections::HashSet, net::IpAddr, sync::Arc, time::Duration};
 
 use readyline_proto::WorkloadName;
 
@@ -63,6 +63,11 @@ impl Tracker {
         }) {
             self.remove_pod(&uid, now, now);
         }
+        self.handle_feed_current(feed, now);
+    }
+
+    /// The feed has caught up with all that it missed.
+    pub(crate) fn handle_feed_current(&mut self, feed: FeedId, now: Time) {
         self.live_feeds.insert(feed);
         self.reconsider_feed(feed, now);
     }
@@ -77,12 +82,18 @@ impl Tracker {
         !self.live_feeds.is_empty()
     }
 
-    /// The next spec to register with revision-state. Its plan comes back through `handle_plan`.
+    /// The next spec to register with revision-state. The answer goes to `handle_plan` or `handle_no_plan`.
     pub(crate) fn poll_spec(&mut self) -> Option<Arc<Spec>> {
         self.specs.poll()
     }
 
+    /// The registration failed, and is tried again after `pause` if there is one.
+    pub(crate) fn handle_no_plan(&mut self, spec: &Spec, pause: Option<Duration>, now: Time) {
+        self.specs.finish(&spec.key, pause, now);
+    }
+
     pub(crate) fn handle_plan(&mut self, spec: &Spec, planned: &Planned, now: Time) {
+        self.specs.finish(&spec.key, None, now);
         if !self.specs.set_plan(&spec.key, planned) {
             return;
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, num::NonZeroU32, sync::Mutex, time::Duration};
 
 use k8s_openapi::api::{core::v1::ObjectReference, discovery::v1::EndpointSlice};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     api::{DeleteParams, ListParams, PostParams, Preconditions},
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
@@ -12,75 +12,21 @@ use opentelemetry::{KeyValue, metrics::Counter};
 use readyline_serve::{lock, telemetry::meter};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use super::{
-    lease::Fence,
     model::{Stamp, Verb, Write},
     service::Complaint,
     wire::{self, BUILT_IN_MANAGER, MANAGED_BY_LABEL, SERVICE_LABEL, ServiceName},
 };
+use crate::kubernetes::{ApiError, ApiServer, Fence, RateLimit, within};
 
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 /// Bounds the connections that a stalled API server can tie up.
 const REQUESTS_AT_ONCE: usize = 16;
 /// After a quiet spell, this long's worth of requests go without waiting.
 const BURST: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum ApiError {
-    #[error("someone else has changed it")]
-    Outdated,
-    #[error("the API server answered {code}: {message}")]
-    Refused { code: u16, message: String },
-    #[error("the API server did not answer in time")]
-    Silent,
-    #[error("cannot reach the API server")]
-    Transport(#[source] Box<kube::Error>),
-    #[error("this tracker no longer holds the Lease")]
-    Fenced,
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) if status.code == 409 => Self::Outdated,
-            kube::Error::Api(status) => Self::Refused {
-                code: status.code,
-                message: status.message.chars().filter(|c| !c.is_control()).take(300).collect(),
-            },
-            error => Self::Transport(Box::new(error)),
-        }
-    }
-}
-
-pub(super) async fn within<T>(
-    patience: Duration,
-    request: impl Future<Output = Result<T, ApiError>>,
-) -> Result<T, ApiError> {
-    timeout(patience, request).await.unwrap_or(Err(ApiError::Silent))
-}
-
-/// Spaces requests evenly, after a burst.
-#[derive(Debug)]
-pub(super) struct Pace {
-    interval: Duration,
-    /// When the requests so far will have been paid for.
-    paid: Instant,
-}
-
-impl Pace {
-    pub(super) fn new(per_second: NonZeroU32, now: Instant) -> Self {
-        Self { interval: Duration::from_secs(1) / per_second.get(), paid: now }
-    }
-
-    /// Books a request, and says how long it must wait.
-    pub(super) fn book(&mut self, now: Instant) -> Duration {
-        self.paid = self.paid.max(now) + self.interval;
-        self.paid.saturating_duration_since(now + BURST)
-    }
-}
 
 /// The right to make one request.
 pub(super) struct Turn<'a> {
@@ -89,16 +35,23 @@ pub(super) struct Turn<'a> {
 }
 
 pub(super) struct SliceApi {
-    pub(super) client: Client,
+    pub(super) server: ApiServer,
     fence: Fence,
-    recorder: Recorder,
-    pace: Mutex<Pace>,
+    reporter: Reporter,
+    /// It keeps its client, so it is made again when that is renewed.
+    recorder: Mutex<Recorder>,
+    rate_limit: Mutex<RateLimit>,
     permits: Semaphore,
     writes: Counter<u64>,
 }
 
 impl SliceApi {
-    pub(super) fn new(client: Client, fence: Fence, holder: &str, per_second: NonZeroU32) -> Self {
+    pub(super) fn new(
+        server: ApiServer,
+        fence: Fence,
+        holder: &str,
+        per_second: NonZeroU32,
+    ) -> Self {
         let controller = "readyline.dev/backend-tracker".to_owned();
         let reporter = Reporter { controller, instance: Some(holder.to_owned()) };
         let writes = meter()
@@ -106,10 +59,11 @@ impl SliceApi {
             .with_description("Writes of EndpointSlices")
             .build();
         Self {
-            recorder: Recorder::new(client.clone(), reporter),
-            client,
+            recorder: Mutex::new(Recorder::new(server.client(), reporter.clone())),
+            reporter,
+            server,
             fence,
-            pace: Mutex::new(Pace::new(per_second, Instant::now())),
+            rate_limit: Mutex::new(RateLimit::new(per_second, BURST, Instant::now())),
             permits: Semaphore::new(REQUESTS_AT_ONCE),
             writes,
         }
@@ -119,7 +73,7 @@ impl SliceApi {
     /// cannot crowd out the others.
     pub(super) async fn turn(&self) -> Turn<'_> {
         let permit = self.permits.acquire().await.ok();
-        let wait = lock(&self.pace).book(Instant::now());
+        let wait = lock(&self.rate_limit).book(Instant::now());
         if !wait.is_zero() {
             sleep(wait).await;
         }
@@ -154,7 +108,7 @@ impl Turn<'_> {
             Ok(wire::stamp(stored.metadata))
         };
         let result = match self.send(request).await {
-            Err(ApiError::Refused { code: 404, .. }) => Err(ApiError::Outdated),
+            Err(ApiError::Refused { code: 404, .. }) => Err(ApiError::Conflict),
             result => result,
         };
         let verb = match write.verb {
@@ -164,7 +118,7 @@ impl Turn<'_> {
         };
         let outcome = match result {
             Ok(_) => "ok",
-            Err(ApiError::Outdated) => "conflict",
+            Err(ApiError::Conflict) => "conflict",
             Err(ApiError::Fenced) => "fenced",
             Err(_) => "error",
         };
@@ -215,7 +169,13 @@ impl Turn<'_> {
             uid: Some(uid.to_owned()),
             ..ObjectReference::default()
         };
-        self.send(async { Ok(self.api.recorder.publish(&event, &regarding).await?) }).await
+        let recorder = lock(&self.api.recorder).clone();
+        let sent = self.send(async { Ok(recorder.publish(&event, &regarding).await?) }).await;
+        if matches!(sent, Err(ApiError::Unauthorized)) {
+            *lock(&self.api.recorder) =
+                Recorder::new(self.api.server.client(), self.api.reporter.clone());
+        }
+        sent
     }
 
     async fn send<T>(
@@ -226,10 +186,14 @@ impl Turn<'_> {
             return Err(ApiError::Fenced);
         }
         // Boxed, so that an idle Service's task does not keep room for a request.
-        within(REQUEST_PATIENCE, Box::pin(request)).await
+        let result = within(REQUEST_PATIENCE, Box::pin(request)).await;
+        if let Err(error) = &result {
+            self.api.server.renew_after(error).await;
+        }
+        result
     }
 
     fn slices(&self, service: &ServiceName) -> Api<EndpointSlice> {
-        Api::namespaced(self.api.client.clone(), &service.namespace)
+        Api::namespaced(self.api.server.client(), &service.namespace)
     }
 }

@@ -1,46 +1,43 @@
 //! Writes EndpointSlices for the Services that ask for them, while this tracker holds the Lease.
 //!
 //! ```text
-//! lease (election) --starts and ends--> term: watches on Services, our slices and Nodes
+//!        the Lease --starts and ends--> term: watches on Services, our slices and Nodes
 //!                                         | one task for each Service
 //!                               hub --> worker (backends, layout) --> api --> API server
 //! ```
 //!
-//! `election`, `service`, `backends` and `layout` do no I/O. A worker is an ordinary subscriber of
+//! `service`, `backends` and `layout` do no I/O. A worker is an ordinary subscriber of
 //! the hub, so a slow API server delays no router.
 
 mod api;
 mod backends;
-mod election;
 mod layout;
-mod lease;
 mod model;
 mod options;
 mod service;
 mod term;
 #[cfg(test)]
 mod tests;
-mod watch;
 mod wire;
 mod worker;
 mod zones;
 
 use std::{convert::Infallible, sync::Arc};
 
-use kube::Client;
 use opentelemetry::metrics::Gauge;
 use readyline_serve::{Drain, telemetry::meter};
 
+use self::api::SliceApi;
 pub(crate) use self::options::SliceOptions;
-use self::{api::SliceApi, lease::Elector};
 use super::Hub;
-use crate::source::pods::{Connect, each_or_all};
+use crate::kubernetes::{ApiServer, Elector, each_or_all};
 
 pub(crate) struct SliceWriter {
     options: SliceOptions,
     /// `None` for all.
     namespaces: Vec<Option<String>>,
     hub: Hub,
+    server: ApiServer,
     elector: Elector,
     leader: Gauge<u64>,
 }
@@ -50,8 +47,7 @@ impl SliceWriter {
         options: &SliceOptions,
         namespaces: &[String],
         hub: Hub,
-        client: Client,
-        connect: Connect,
+        server: ApiServer,
     ) -> Self {
         let namespaces: Vec<_> = each_or_all(namespaces).collect();
         // A namespace that is closed to every replica must not leave the others without a writer.
@@ -63,8 +59,8 @@ impl SliceWriter {
             .u64_gauge("readyline.slices.leader")
             .with_description("1 while this tracker holds the Lease and writes EndpointSlices")
             .build();
-        let elector = Elector::new(options, client, connect, Box::new(is_fit));
-        Self { options: options.clone(), namespaces, hub, elector, leader }
+        let elector = Elector::new(options.lease(), server.clone(), Box::new(is_fit));
+        Self { options: options.clone(), namespaces, hub, server, elector, leader }
     }
 
     /// Ends only after `drain` has started, and the Lease has been given up.
@@ -82,8 +78,8 @@ impl SliceWriter {
             self.leader.record(0, &[]);
             let fence = self.elector.acquire().await;
             self.leader.record(1, &[]);
-            let (client, holder) = (self.elector.client(), self.elector.holder());
-            let api = Arc::new(SliceApi::new(client, fence, holder, self.options.slice_writes));
+            let (server, holder) = (self.server.clone(), self.elector.holder());
+            let api = Arc::new(SliceApi::new(server, fence, holder, self.options.slice_writes));
             tokio::select! {
                 () = self.elector.hold() => {}
                 never = term::run(api, &self.hub, &self.namespaces) => match never {},

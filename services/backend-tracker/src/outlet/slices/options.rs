@@ -4,6 +4,8 @@ use std::num::NonZeroU32;
 
 use readyline_proto::parse_namespace;
 
+use crate::kubernetes::LeaseConfig;
+
 /// The most that an Event's `reportingInstance` may have.
 const MAX_HOLDER_BYTES: usize = 128;
 
@@ -31,7 +33,7 @@ pub(crate) struct SliceOptions {
         value_parser = parse_namespace,
         requires = "endpoint_slices"
     )]
-    pub(super) lease_namespace: Option<String>,
+    lease_namespace: Option<String>,
 
     /// The name of that Lease
     #[arg(
@@ -42,7 +44,7 @@ pub(crate) struct SliceOptions {
         value_parser = parse_lease_name,
         requires = "endpoint_slices"
     )]
-    pub(super) lease_name: String,
+    lease_name: String,
 
     /// What this tracker calls itself in the Lease [default: $HOSTNAME]
     #[arg(
@@ -63,11 +65,21 @@ pub(crate) struct SliceOptions {
         value_parser = clap::value_parser!(u16).range(2..=3600),
         requires = "endpoint_slices"
     )]
-    pub(super) lease_seconds: u16,
+    lease_seconds: u16,
 }
 
 impl SliceOptions {
-    pub(super) fn holder(&self) -> String {
+    pub(super) fn lease(&self) -> LeaseConfig {
+        LeaseConfig {
+            namespace: self.lease_namespace.clone(),
+            name: self.lease_name.clone(),
+            holder: self.holder(),
+            seconds: self.lease_seconds,
+            duty: "writing EndpointSlices",
+        }
+    }
+
+    fn holder(&self) -> String {
         let host = || parse_holder(&std::env::var("HOSTNAME").ok()?).ok();
         let process = || format!("tracker-{}", std::process::id());
         self.lease_holder.clone().or_else(host).unwrap_or_else(process)

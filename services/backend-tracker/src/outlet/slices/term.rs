@@ -14,7 +14,7 @@ use k8s_openapi::{
     api::{core::v1::Service, discovery::v1::EndpointSlice},
 };
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     runtime::watcher::{Config, Event},
 };
 use tokio::{
@@ -26,12 +26,11 @@ use super::{
     api::SliceApi,
     model::SliceName,
     service::Intent,
-    watch::follow,
     wire::{self, MANAGED_BY_LABEL, MANAGER, ServiceName},
     worker::{Inbox, Seen, Surroundings, Worker},
     zones::Zones,
 };
-use crate::outlet::Hub;
+use crate::{kubernetes::follow, outlet::Hub};
 
 pub(super) async fn run(
     api: Arc<SliceApi>,
@@ -48,7 +47,7 @@ pub(super) async fn run(
         select_all(each.collect::<Vec<_>>()).await.0
     };
     tokio::select! {
-        never = zones.follow(api.client.clone(), &announce) => never,
+        never = zones.follow(&api.server, &announce) => never,
         never = write => never,
     }
 }
@@ -58,8 +57,8 @@ async fn dispatch(around: &Surroundings, namespace: &Option<String>) -> Infallib
     let lock = || readyline_serve::lock(&dispatcher);
     let has_slices = Notify::new();
     let ours = Config::default().labels(&format!("{MANAGED_BY_LABEL}={MANAGER}"));
-    let slices = follow(api_in(around, namespace), ours, |event| {
-        let Some(event) = event else { return };
+    let slices = follow(&around.api.server, api_in(namespace), ours, |event| {
+        let Ok(event) = event else { return };
         if matches!(event, Event::InitDone) {
             has_slices.notify_one();
         }
@@ -68,7 +67,7 @@ async fn dispatch(around: &Surroundings, namespace: &Option<String>) -> Infallib
     // Services are listed second, so that no listed slice is newer than what is known of its Service.
     let services = async {
         has_slices.notified().await;
-        follow(api_in(around, namespace), Config::default(), |event| {
+        follow(&around.api.server, api_in(namespace), Config::default(), |event| {
             event.into_iter().for_each(|event| lock().handle_service(event, around));
         })
         .await
@@ -79,12 +78,11 @@ async fn dispatch(around: &Surroundings, namespace: &Option<String>) -> Infallib
     }
 }
 
-fn api_in<K>(around: &Surroundings, namespace: &Option<String>) -> Api<K>
+fn api_in<K>(namespace: &Option<String>) -> impl Fn(Client) -> Api<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
 {
-    let client = around.api.client.clone();
-    match namespace {
+    move |client| match namespace {
         Some(namespace) => Api::namespaced(client, namespace),
         None => Api::all(client),
     }

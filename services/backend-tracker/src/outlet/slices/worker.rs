@@ -14,24 +14,27 @@ use std::{
     time::Duration,
 };
 
-use readyline_serve::{Backoff, error_chain, lock};
+use readyline_serve::{Retry, lock};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
 };
 
 use super::{
-    api::{ApiError, SliceApi},
+    api::SliceApi,
     backends::Backends,
     model::{SliceName, Stored, Write},
     service::{Complaint, Goal, Intent},
     wire::{self, ServiceName},
     zones::Zones,
 };
-use crate::outlet::{
-    Hub,
-    coverage::Scope,
-    hub::{Delivery, Subscription},
+use crate::{
+    kubernetes::ApiError,
+    outlet::{
+        Hub,
+        coverage::Scope,
+        hub::{Delivery, Subscription},
+    },
 };
 
 /// Short, since the usual failure is a conflict that one read resolves.
@@ -127,7 +130,7 @@ pub(super) struct Worker {
     /// The last Event, and when it is due again.
     complained: Option<(Complaint, Instant)>,
     failed_rounds: u32,
-    last_cause: String,
+    retry: Retry,
 }
 
 impl Worker {
@@ -146,18 +149,18 @@ impl Worker {
             built_in: BTreeSet::new(),
             complained: None,
             failed_rounds: 0,
-            last_cause: String::new(),
+            retry: Retry::new(FIRST_RETRY, LONGEST_RETRY),
         }
     }
 
     pub(super) async fn run(mut self) {
-        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
         while !self.inbox.is_closed() {
+            // News cuts a pause short, but not one that the API server has asked for.
+            self.retry.wait_for_retry_after().await;
             let is_done = self.round().await;
             if is_done {
-                backoff.reset();
+                self.retry.succeeded();
                 self.failed_rounds = 0;
-                self.last_cause.clear();
             } else {
                 self.failed_rounds = self.failed_rounds.saturating_add(1);
             }
@@ -167,7 +170,7 @@ impl Worker {
                 () = self.inbox.bell.0.notified() => {}
                 Ok(()) = self.intents.changed() => self.intents.mark_changed(),
                 Ok(()) = self.around.zone_changes.changed() => self.backends.rezone(),
-                () = backoff.wait(), if !is_done => {}
+                () = self.retry.wait(), if !is_done => {}
                 () = sleep_until(complaint_due.unwrap_or_else(Instant::now)), if complaint_due.is_some() => {}
             }
         }
@@ -201,10 +204,10 @@ impl Worker {
                 Ok(stamp) => self.backends.layout.written(write, stamp),
                 Err(error) => {
                     self.report("write an EndpointSlice", &error);
-                    if matches!(error, ApiError::Outdated) {
+                    if matches!(error, ApiError::Conflict) {
                         self.doubts.insert(write.name.clone());
                     }
-                    if self.failed_rounds < STRICT_ROUNDS {
+                    if self.failed_rounds < STRICT_ROUNDS || error.retry_after().is_some() {
                         return false;
                     }
                     is_done = false;
@@ -335,13 +338,12 @@ impl Worker {
         self.complained = Some((complaint, Instant::now() + pause));
     }
 
-    /// Logs each cause once in a row. Conflicts are routine, and the elector reports a lost Lease.
+    /// Conflicts are routine, and the elector reports a lost Lease.
     fn report(&mut self, action: &str, error: &ApiError) {
-        let cause = error_chain(error);
-        if !matches!(error, ApiError::Outdated | ApiError::Fenced) && cause != self.last_cause {
+        if !matches!(error, ApiError::Conflict | ApiError::Fenced) {
             let ServiceName { namespace, name } = &self.service;
-            tracing::warn!("cannot {action} for the Service {namespace}/{name}: {cause}");
-            self.last_cause = cause;
+            let what = format!("cannot {action} for the Service {namespace}/{name}");
+            self.retry.failed(what, error, error.retry_after());
         }
     }
 }

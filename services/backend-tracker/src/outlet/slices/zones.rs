@@ -9,7 +9,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::Node;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     core::PartialObjectMeta,
     runtime::watcher::{Config, Event},
 };
@@ -18,7 +18,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::watch::follow;
+use crate::kubernetes::{ApiServer, follow};
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Every Service looks at all its backends after a change, so Nodes that join together share one.
@@ -36,34 +36,38 @@ impl Zones {
 
     /// Sends on `changes` after the first list, and after each change. A failure to list counts
     /// too: endpoints without a zone are better than none.
-    pub(super) async fn follow(&self, client: Client, changes: &watch::Sender<()>) -> Infallible {
+    pub(super) async fn follow(
+        &self,
+        server: &ApiServer,
+        changes: &watch::Sender<()>,
+    ) -> Infallible {
         let (changed, mut listed) = (Notify::new(), HashSet::<String>::new());
-        let nodes = Api::<PartialObjectMeta<Node>>::all(client);
-        let record = follow(nodes, Config::default().labels(ZONE_LABEL), |event| {
+        let nodes = Api::<PartialObjectMeta<Node>>::all;
+        let record = follow(server, nodes, Config::default().labels(ZONE_LABEL), |event| {
             let mut by_node = self.0.write().unwrap_or_else(PoisonError::into_inner);
             let zone = |node: &PartialObjectMeta<Node>| -> Arc<str> {
                 node.labels().get(ZONE_LABEL).map_or("", String::as_str).into()
             };
             let is_news = match event {
-                Some(Event::Init) => {
+                Ok(Event::Init) => {
                     listed.clear();
                     false
                 }
-                Some(Event::InitApply(node)) => {
+                Ok(Event::InitApply(node)) => {
                     listed.insert(node.name_any());
                     by_node.insert(node.name_any(), zone(&node));
                     false
                 }
-                Some(Event::InitDone) => {
+                Ok(Event::InitDone) => {
                     let listed = std::mem::take(&mut listed);
                     by_node.retain(|node, _| listed.contains(node));
                     true
                 }
-                Some(Event::Apply(node)) => {
+                Ok(Event::Apply(node)) => {
                     by_node.insert(node.name_any(), zone(&node)) != Some(zone(&node))
                 }
-                Some(Event::Delete(node)) => by_node.remove(&node.name_any()).is_some(),
-                None => true,
+                Ok(Event::Delete(node)) => by_node.remove(&node.name_any()).is_some(),
+                Err(_) => true,
             };
             if is_news {
                 changed.notify_one();

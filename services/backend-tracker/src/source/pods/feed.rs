@@ -1,25 +1,24 @@
 //! One list and watch of Pods, kept up for as long as the tracker runs.
 //!
-//! Only a watch that ended cleanly is resumed. After anything else the feed is stale until it has
-//! listed again, because a resumed watch never says when it has caught up, and admitting a Pod on
-//! an old event would be a guess.
+//! A watch is resumed if it ended cleanly, or was only throttled. After anything else the feed is
+//! stale until it has listed again, because a resumed watch never says when it has caught up, and
+//! admitting a Pod on an old event would be a guess.
 
 use std::{collections::HashSet, convert::Infallible, io, pin::pin, time::Duration};
 
 use futures_util::{AsyncBufReadExt, AsyncReadExt};
 use kube::{
-    Client,
     api::{ListParams, WatchParams},
     core::Request,
 };
-use readyline_serve::{Backoff, error_chain};
+use readyline_serve::Retry;
 use tokio::{
     sync::mpsc,
-    time::{Instant, error::Elapsed, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
-    Connect,
+    Selection,
     object::PodObject,
     page::parse_page,
     sharing::Sharing,
@@ -29,11 +28,17 @@ use crate::{
     clock::Clock,
     core::{FeedId, Pod, Uid},
     driver::Input,
+    kubernetes::{ApiError, ApiServer, within},
     outlet::Source,
 };
 
 /// Asking for short watches makes the API server speak at least this often.
 const WATCH_SECONDS: u32 = 30;
+/// After a throttled watch, one of this length replays what was missed.
+const CATCH_UP_SECONDS: u32 = 1;
+/// The API server replays several times as many in that time. With more, the replay may have been
+/// cut short, and only a list can show what is current.
+const CATCH_UP_EVENTS: usize = 1000;
 /// A watch with no event, bookmark or clean end for this long is lost.
 const SILENCE: Duration = Duration::from_secs(45);
 /// Bounds the JSON that is held at once during a list.
@@ -49,26 +54,14 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// A list is costly for the API server, and it may be down because it is overloaded.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
-/// Which Pods a feed has.
-#[derive(Clone, Debug)]
-pub(crate) struct Selection {
-    /// `None` for all.
-    pub(crate) namespace: Option<String>,
-    pub(super) labels: String,
-}
-
 #[derive(Debug, thiserror::Error)]
 enum FeedError {
     #[error("the tracker may not {verb} pods in {place}; grant its account list and watch on pods")]
     Forbidden { verb: &'static str, place: String },
-    #[error("the API server does not accept the tracker's credentials")]
-    Unauthorized,
-    #[error("the API server answered {code}: {message}")]
-    Api { code: u16, message: String },
-    #[error("the API server has been silent for {} s", SILENCE.as_secs())]
-    Silent,
-    #[error("cannot reach the API server")]
-    Transport(#[source] kube::Error),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("too much has changed while the watch was throttled")]
+    FarBehind,
     #[error("the watch broke off")]
     Broken(#[from] io::Error),
     #[error("cannot build the request")]
@@ -77,78 +70,108 @@ enum FeedError {
     Malformed(#[from] Malformed),
 }
 
-impl From<Elapsed> for FeedError {
-    fn from(_: Elapsed) -> Self {
-        Self::Silent
+impl FeedError {
+    /// Whether the same request may be made again later.
+    fn is_throttled(&self) -> bool {
+        matches!(self, Self::Api(ApiError::Refused { code: 429, .. }))
     }
+}
+
+/// What the core is yet to be told once a watch has opened.
+enum Announcement {
+    Listed(HashSet<Uid>),
+    Resumed,
 }
 
 pub(crate) struct Feed {
-    pub(crate) id: FeedId,
-    pub(crate) selection: Selection,
-    pub(crate) client: Client,
-    pub(crate) connect: Connect,
-    pub(crate) clock: Clock,
-    pub(crate) inputs: mpsc::Sender<Input>,
+    id: FeedId,
+    selection: Selection,
+    server: ApiServer,
+    clock: Clock,
+    inputs: mpsc::Sender<Input>,
+    retry: Retry,
+    sharing: Sharing,
+    /// Where the next watch starts.
+    version: String,
+    announcement: Option<Announcement>,
 }
 
 impl Feed {
+    pub(crate) fn new(
+        id: FeedId,
+        selection: Selection,
+        server: ApiServer,
+        clock: Clock,
+        inputs: mpsc::Sender<Input>,
+    ) -> Self {
+        let (retry, sharing) = (Retry::new(FIRST_RETRY, LONGEST_RETRY), Sharing::default());
+        let version = String::new();
+        Self { id, selection, server, clock, inputs, retry, sharing, version, announcement: None }
+    }
+
     pub(crate) async fn run(mut self) {
-        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-        let (mut last_cause, mut sharing) = (String::new(), Sharing::default());
         loop {
-            let began = Instant::now();
-            let Err(error) = self.follow(&mut sharing).await;
-            if began.elapsed() > SILENCE {
-                backoff.reset();
-                last_cause.clear();
-            }
-            let cause = error_chain(&error);
-            if cause != last_cause {
-                tracing::warn!(labels = self.selection.labels, "no watch on Pods: {cause}");
-                last_cause.clone_from(&cause);
-            }
-            _ = self.inputs.send(Input::Lost(Source::Pods(self.id), cause)).await;
-            backoff.wait().await;
-            // A token file or a kubeconfig may have been replaced.
-            if matches!(error, FeedError::Unauthorized) {
-                match (self.connect)().await {
-                    Ok(client) => self.client = client,
-                    Err(error) => {
-                        tracing::warn!("cannot read credentials again: {}", error_chain(&error))
-                    }
-                }
-            }
+            let Err(error) = self.follow().await;
+            self.back_off(&error).await;
         }
     }
 
-    async fn follow(&self, sharing: &mut Sharing) -> Result<Infallible, FeedError> {
+    /// Marks the feed stale, and waits until it is time to try again.
+    async fn back_off(&mut self, error: &FeedError) {
+        let api_error = if let FeedError::Api(error) = error { Some(error) } else { None };
+        let what = format!("no watch on {}", self.selection);
+        let cause = self.retry.failed(what, error, api_error.and_then(ApiError::retry_after));
+        _ = self.inputs.send(Input::Lost(Source::Pods(self.id), cause)).await;
+        self.retry.wait().await;
+        if let Some(error) = api_error {
+            self.server.renew_after(error).await;
+        }
+    }
+
+    async fn follow(&mut self) -> Result<Infallible, FeedError> {
         let request = Request::new(match &self.selection.namespace {
             Some(namespace) => format!("/api/v1/namespaces/{namespace}/pods"),
             None => "/api/v1/pods".to_owned(),
         });
-        let (mut version, listed) = self.list(&request, sharing).await?;
-        let mut listed = Some(listed);
+        self.list(&request).await?;
+        let mut is_behind = false;
         loop {
             let began = Instant::now();
-            self.watch(&request, &mut version, &mut listed, sharing).await?;
+            match self.watch(&request, is_behind).await {
+                Ok(events) if is_behind && events > CATCH_UP_EVENTS => {
+                    return Err(FeedError::FarBehind);
+                }
+                Ok(_) if is_behind => is_behind = false,
+                Ok(_) => _ = self.retry.succeeded(),
+                Err(error) if error.is_throttled() => {
+                    self.announcement.get_or_insert(Announcement::Resumed);
+                    self.back_off(&error).await;
+                    is_behind = true;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            }
             sleep_until(began + SHORTEST_WATCH).await;
         }
     }
 
-    /// Hands over every Pod, a page at a time. Returns the list's version and the Pods in it.
-    async fn list(
-        &self,
-        request: &Request,
-        sharing: &mut Sharing,
-    ) -> Result<(String, HashSet<Uid>), FeedError> {
+    /// Hands over every Pod, a page at a time.
+    async fn list(&mut self, request: &Request) -> Result<(), FeedError> {
         let mut listed: HashSet<Uid> = HashSet::new();
-        let mut params = ListParams::default().labels(&self.selection.labels).limit(PAGE_SIZE);
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.label_selector.clone_from(&self.selection.labels);
         loop {
-            let text = timeout(SILENCE, self.client.request_text(request.list(&params)?)).await?;
-            let text = text.map_err(|error| self.failure("list", error))?;
+            let client = self.server.client();
+            let text = within(SILENCE, client.request_text(request.list(&params)?));
+            let text = match text.await.map_err(|error| self.failure("list", error)) {
+                Err(error) if error.is_throttled() => {
+                    self.back_off(&error).await;
+                    continue;
+                }
+                text => text?,
+            };
             let (mut pods, received) = (Vec::new(), self.clock.now());
-            let page = parse_page(&text, |object| pods.extend(self.convert(object, sharing).ok()))?;
+            let page = parse_page(&text, |object| pods.extend(self.convert(object).ok()))?;
             listed.extend(pods.iter().map(|pod| pod.identity.uid.clone()));
             let mut pods = pods.into_iter();
             while pods.len() > 0 {
@@ -156,93 +179,99 @@ impl Feed {
                 _ = self.inputs.send(Input::Pods(some, received)).await;
             }
             if page.r#continue.is_empty() {
-                return Ok((page.resource_version, listed));
+                self.version = page.resource_version;
+                self.announcement = Some(Announcement::Listed(listed));
+                return Ok(());
             }
             params.continue_token = Some(page.r#continue);
         }
     }
 
-    /// Follows one watch to its clean end. `listed` is declared current only once a watch has
-    /// opened after it, since the right to list does not bring the right to watch.
-    async fn watch(
-        &self,
-        request: &Request,
-        version: &mut String,
-        listed: &mut Option<HashSet<Uid>>,
-        sharing: &mut Sharing,
-    ) -> Result<(), FeedError> {
-        let params = WatchParams::default().labels(&self.selection.labels).timeout(WATCH_SECONDS);
-        let opened =
-            timeout(SILENCE, self.client.request_stream(request.watch(&params, version)?)).await?;
-        let mut body = pin!(opened.map_err(|error| self.failure("watch", error))?);
-        if let Some(listed) = listed.take() {
-            tracing::info!(
-                labels = self.selection.labels,
-                "watching {} Pods in {}",
-                listed.len(),
-                self.place()
-            );
-            _ = self.inputs.send(Input::PodsListed(self.id, listed)).await;
+    /// Follows one watch to its clean end, and returns how many events it had. The feed is declared
+    /// current only once a watch has opened, since the right to list does not bring the right to
+    /// watch, and not by one that `is_behind`.
+    async fn watch(&mut self, request: &Request, is_behind: bool) -> Result<usize, FeedError> {
+        let seconds = if is_behind { CATCH_UP_SECONDS } else { WATCH_SECONDS };
+        let mut params = WatchParams::default().timeout(seconds);
+        params.label_selector.clone_from(&self.selection.labels);
+        let client = self.server.client();
+        let opened = within(SILENCE, client.request_stream(request.watch(&params, &self.version)?));
+        let mut body = pin!(opened.await.map_err(|error| self.failure("watch", error))?);
+        if let Some(announcement) = self.announcement.take_if(|_| !is_behind) {
+            self.announce(announcement).await;
         }
 
-        let mut line: Vec<u8> = Vec::new();
+        let (mut line, mut events): (Vec<u8>, usize) = (Vec::new(), 0);
         loop {
             line.clear();
             let mut limited = body.as_mut().take(MAX_EVENT_BYTES);
-            if timeout(SILENCE, limited.read_until(b'\n', &mut line)).await?? == 0 {
-                return Ok(());
+            let read = timeout(SILENCE, limited.read_until(b'\n', &mut line)).await;
+            if read.map_err(|_| ApiError::Silent(SILENCE))?? == 0 {
+                return Ok(events);
             }
-            let received = self.clock.now();
-            *version = match parse_event(&line)? {
-                Event::Present(pod) => {
-                    let version = pod.metadata.resource_version.clone();
-                    let input = match self.convert(*pod, sharing) {
-                        Ok(pod) => Input::Pods(vec![pod], received),
-                        Err(uid) => Input::PodGone(self.id, uid, received),
-                    };
-                    _ = self.inputs.send(input).await;
-                    version
-                }
-                Event::Deleted(metadata) => {
-                    _ = self
-                        .inputs
-                        .send(Input::PodGone(self.id, metadata.uid.into(), received))
-                        .await;
-                    metadata.resource_version
-                }
-                Event::Bookmark(version) => version,
-                Event::Error(error) => return Err(self.failure("watch", error)),
-            };
+            events += 1;
+            if let Some(input) = self.read_event(&line)? {
+                _ = self.inputs.send(input).await;
+            }
         }
     }
 
+    async fn announce(&self, announcement: Announcement) {
+        let input = match announcement {
+            Announcement::Listed(listed) => {
+                tracing::info!("watching {} {}", listed.len(), self.selection);
+                Input::PodsListed(self.id, listed)
+            }
+            Announcement::Resumed => Input::PodsResumed(self.id),
+        };
+        _ = self.inputs.send(input).await;
+    }
+
+    /// Moves on to the event's version, and returns what the core must be told of it.
+    fn read_event(&mut self, line: &[u8]) -> Result<Option<Input>, FeedError> {
+        let received = self.clock.now();
+        let pod = match parse_event(line)? {
+            Event::Present(object) => {
+                self.version.clone_from(&object.metadata.resource_version);
+                self.convert(*object)
+            }
+            Event::Deleted(metadata) => {
+                self.version = metadata.resource_version;
+                Err(metadata.uid.into())
+            }
+            Event::Bookmark(version) => {
+                self.version = version;
+                return Ok(None);
+            }
+            Event::Error(error) => return Err(self.failure("watch", error.into())),
+        };
+        // The core removes the Pods that a list lacks, and this one may be newer than the list.
+        if let (Some(Announcement::Listed(listed)), Ok(pod)) = (&mut self.announcement, &pod) {
+            listed.insert(pod.identity.uid.clone());
+        }
+        Ok(Some(match pod {
+            Ok(pod) => Input::Pods(vec![pod], received),
+            Err(uid) => Input::PodGone(self.id, uid, received),
+        }))
+    }
+
     /// Fails with the UID of a Pod that cannot be tracked.
-    fn convert(&self, object: PodObject, sharing: &mut Sharing) -> Result<Pod, Uid> {
+    fn convert(&mut self, object: PodObject) -> Result<Pod, Uid> {
         let pod = object.into_pod(self.id, |wall| self.clock.time_of(wall));
         let mut pod = pod.map_err(|(uid, name)| {
             tracing::warn!(?name, "ignoring a Pod whose label does not name a workload");
             uid
         })?;
-        sharing.share(&mut pod);
+        self.sharing.share(&mut pod);
         Ok(pod)
     }
 
-    fn place(&self) -> String {
-        let namespace = self.selection.namespace.as_ref();
-        namespace.map_or_else(|| "all namespaces".to_owned(), |name| format!("namespace {name}"))
-    }
-
-    fn failure(&self, verb: &'static str, error: kube::Error) -> FeedError {
+    fn failure(&self, verb: &'static str, error: ApiError) -> FeedError {
         match error {
-            kube::Error::Api(status) => match status.code {
-                401 => FeedError::Unauthorized,
-                403 => FeedError::Forbidden { verb, place: self.place() },
-                code => FeedError::Api {
-                    code,
-                    message: status.message.chars().filter(|c| !c.is_control()).take(200).collect(),
-                },
-            },
-            error => FeedError::Transport(error),
+            ApiError::Refused { code: 403, .. } => {
+                FeedError::Forbidden { verb, place: self.selection.place() }
+            }
+            error => error.into(),
         }
     }
 }

@@ -1,13 +1,14 @@
 //! The feed against a scripted API server on a paused clock, and the reading of Pods.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http_body_util::StreamBody;
 use hyper::{
     Request, Response,
     body::{Bytes, Frame},
 };
+use kube::Client;
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -20,6 +21,7 @@ use crate::{
     clock::Clock,
     core::{Pod, Time},
     driver::Input,
+    kubernetes::ApiServer,
 };
 
 type Chunks = mpsc::Sender<io::Result<String>>;
@@ -40,7 +42,7 @@ impl Server {
     async fn start() -> Self {
         let ((call, calls), (input, inputs)) = (mpsc::channel::<Call>(1), mpsc::channel(64));
         let clients = Arc::new(std::sync::atomic::AtomicUsize::new(0));
-        let connect: Connect = Arc::new(move || {
+        let connect = Arc::new(move || {
             let (call, client) =
                 (call.clone(), clients.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
             let service = tower::service_fn(move |request: Request<kube::client::Body>| {
@@ -53,6 +55,7 @@ impl Server {
                         .map(|chunk| chunk.map(|text| Frame::data(Bytes::from(text))));
                     Response::builder()
                         .status(status)
+                        .header("Retry-After", if status == 429 { "5" } else { "" })
                         .body(StreamBody::new(frames))
                         .map_err(io::Error::other)
                 }
@@ -60,10 +63,8 @@ impl Server {
             std::future::ready(Ok(Client::new(service, "default"))).boxed()
         });
         let selection = selections(&["shop".to_owned()], false).remove(0);
-        let client = connect().await.unwrap();
-        tokio::spawn(
-            Feed { id: 0, selection, client, connect, clock: Clock::start(), inputs: input }.run(),
-        );
+        let server = ApiServer::new(connect).await.unwrap();
+        tokio::spawn(Feed::new(0, selection, server, Clock::start(), input).run());
         Self { calls, inputs }
     }
 
@@ -106,6 +107,7 @@ impl Server {
                 }
                 Input::PodGone(_, uid, _) => format!("gone {uid}"),
                 Input::PodsListed(_, uids) => format!("listed {}", uids.len()),
+                Input::PodsResumed(_) => "resumed".to_owned(),
                 Input::Lost(_, cause) => cause,
                 other => panic!("{other:?}"),
             });
@@ -207,6 +209,57 @@ async fn a_missing_right_is_named_and_a_refused_token_is_read_again() {
 
     assert_eq!(server.reply("limit=500", 401, status(401)).await, 0);
     assert_eq!(server.list("10", &[]).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_page_is_asked_for_again_after_retry_after() {
+    let (mut server, start) = (Server::start().await, Instant::now());
+    let first = json!({"metadata": {"continue": "more"}, "items": [object("a", "1")]});
+    server.reply("limit=500", 200, first).await;
+    server.reply("continue=more", 429, json!("Too many requests")).await;
+    server.reply("continue=more", 200, json!({"metadata": {"resourceVersion": "10"}})).await;
+    assert_eq!(start.elapsed().as_secs(), 5);
+    let _watch = server.watch("10").await;
+    let told = server.told(3).await;
+    assert!(told[1].contains("answered 429") && told[2] == "listed 1", "{told:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_watch_is_stale_until_it_has_replayed_what_it_missed_and_needs_no_list() {
+    let (mut server, watch) = Server::synced().await;
+    drop(watch);
+    server.reply("watch=true", 429, status(429)).await;
+    let throttled = Instant::now();
+    let replay = server.open("watch=true&timeoutSeconds=1&", 200).await.0;
+    assert_eq!(throttled.elapsed().as_secs(), 5);
+    send(&replay, "DELETED", object("a", "11")).await;
+    drop(replay);
+    let _watch = server.watch("11").await;
+    assert_eq!(server.told(3).await, ["the API server answered 429: no", "gone a", "resumed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_appears_while_the_first_watch_is_throttled_counts_as_listed() {
+    let mut server = Server::start().await;
+    server.list("10", &["a"]).await;
+    server.reply("watch=true", 429, status(429)).await;
+    send(&server.watch("10").await, "ADDED", object("b", "11")).await;
+    let _watch = server.watch("11").await;
+    assert_eq!(server.told(4).await[2..], ["pod b", "listed 2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_that_may_have_been_cut_short_leads_to_a_new_list() {
+    let (mut server, watch) = Server::synced().await;
+    drop(watch);
+    server.reply("watch=true", 429, status(429)).await;
+    let replay = server.watch("10").await;
+    for _ in 0..1001 {
+        send(&replay, "BOOKMARK", bookmark("15")).await;
+    }
+    drop(replay);
+    server.list("20", &[]).await;
+    assert!(server.told(2).await[1].contains("too much has changed"));
 }
 
 fn read(metadata: Value, spec: Value) -> Pod {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::outlet::slices::election::{Election, Record, Step};
+use super::{Election, Record, Step};
 
 const LEASE: Duration = Duration::from_secs(15);
 

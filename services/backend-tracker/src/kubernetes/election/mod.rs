@@ -4,6 +4,9 @@
 //! it saw the Lease change, which is after the holder sent that renewal; the holder counts two
 //! thirds of it from before it sent it. The last third is for writes that are on their way.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use tokio::time::Instant;

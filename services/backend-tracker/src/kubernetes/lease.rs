@@ -8,91 +8,95 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
-use kube::{Api, Client, api::PostParams};
-use readyline_serve::error_chain;
+use kube::{Api, api::PostParams};
+use readyline_serve::{Retry, error_chain};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::{
-    SliceOptions,
-    api::{ApiError, within},
+    ApiError, ApiServer,
     election::{Election, Record, Step},
+    within,
 };
-use crate::source::pods::Connect;
 
 /// Less than the server's own deadline for draining.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Says whether one term's writes may still be sent.
 #[derive(Clone, Debug)]
-pub(super) struct Fence(watch::Receiver<Option<Instant>>);
+pub(crate) struct Fence(watch::Receiver<Option<Instant>>);
 
 impl Fence {
     /// Reads the clock, because after a pause of the process no timer can be relied on to be first.
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.0.borrow().is_some_and(|until| Instant::now() < until)
     }
 }
 
-pub(super) struct Elector {
-    client: Client,
-    connect: Connect,
+/// Which Lease, and how this process appears in it.
+pub(crate) struct LeaseConfig {
+    /// `None` for the client's own.
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: String,
+    pub(crate) holder: String,
+    pub(crate) seconds: u16,
+    /// What the holder does, for the log, as in "writing EndpointSlices".
+    pub(crate) duty: &'static str,
+}
+
+pub(crate) struct Elector {
+    server: ApiServer,
     namespace: String,
     name: String,
     holder: String,
     seconds: u16,
+    duty: &'static str,
     is_fit: Box<dyn Fn() -> bool + Send + Sync>,
     election: Election,
     /// When this process last tried to take the Lease. It tells our claim from that of another
     /// process with the same name.
     acquired: Option<MicroTime>,
     writes_until: watch::Sender<Option<Instant>>,
-    last_cause: String,
+    /// The election sets the pace, so this only logs causes and keeps `Retry-After`.
+    retry: Retry,
 }
 
 impl Elector {
-    pub(super) fn new(
-        options: &SliceOptions,
-        client: Client,
-        connect: Connect,
+    pub(crate) fn new(
+        config: LeaseConfig,
+        server: ApiServer,
         is_fit: Box<dyn Fn() -> bool + Send + Sync>,
     ) -> Self {
-        let namespace = options.lease_namespace.as_deref().unwrap_or(client.default_namespace());
+        let LeaseConfig { namespace, name, holder, seconds, duty } = config;
         Self {
-            namespace: namespace.to_owned(),
-            client,
-            connect,
-            name: options.lease_name.clone(),
-            holder: options.holder(),
-            seconds: options.lease_seconds,
+            namespace: namespace.unwrap_or_else(|| server.client().default_namespace().to_owned()),
+            server,
+            name,
+            holder,
+            seconds,
+            duty,
             is_fit,
-            election: Election::new(Duration::from_secs(options.lease_seconds.into())),
+            election: Election::new(Duration::from_secs(seconds.into())),
             acquired: None,
             writes_until: watch::Sender::new(None),
-            last_cause: String::new(),
+            retry: Retry::new(Duration::ZERO, Duration::ZERO),
         }
     }
 
-    pub(super) fn client(&self) -> Client {
-        self.client.clone()
-    }
-
-    pub(super) fn holder(&self) -> &str {
+    pub(crate) fn holder(&self) -> &str {
         &self.holder
     }
 
     /// Waits until this tracker holds the Lease.
-    pub(super) async fn acquire(&mut self) -> Fence {
+    pub(crate) async fn acquire(&mut self) -> Fence {
         self.writes_until = watch::Sender::new(None);
         loop {
             self.attempt().await;
             if self.election.writes_until().is_some() {
-                let Self { namespace, name, holder, .. } = &self;
-                tracing::info!(
-                    "writing EndpointSlices: {holder} holds the Lease {namespace}/{name}"
-                );
+                let Self { namespace, name, holder, duty, .. } = &self;
+                tracing::info!("{duty}: {holder} holds the Lease {namespace}/{name}");
                 return Fence(self.writes_until.subscribe());
             }
             sleep(self.election.pause()).await;
@@ -100,7 +104,7 @@ impl Elector {
     }
 
     /// Renews the Lease for as long as it can and should.
-    pub(super) async fn hold(&mut self) {
+    pub(crate) async fn hold(&mut self) {
         let mut why = "the Lease was given up or taken";
         while let Some(until) = self.election.writes_until() {
             let renew = async {
@@ -112,11 +116,11 @@ impl Elector {
                 self.resign();
             }
         }
-        tracing::warn!("no longer writing EndpointSlices: {why}");
+        tracing::warn!("no longer {}: {why}", self.duty);
     }
 
     /// Stops all writing, and lets another tracker take over without waiting.
-    pub(super) async fn release(&mut self) {
+    pub(crate) async fn release(&mut self) {
         self.resign();
         if self.acquired.is_none() {
             return;
@@ -129,7 +133,7 @@ impl Elector {
                 }
                 // A renewal that the drain cut short may still have arrived.
                 match self.vacate(lease).await {
-                    Err(ApiError::Outdated) => {}
+                    Err(ApiError::Conflict) => {}
                     outcome => return outcome,
                 }
             }
@@ -140,21 +144,13 @@ impl Elector {
     }
 
     async fn attempt(&mut self) {
-        let patience = self.election.patience();
-        let error = match within(patience, self.read_and_act()).await {
-            Ok(()) | Err(ApiError::Outdated) => return self.last_cause.clear(),
-            Err(error) => error,
-        };
-        let cause = error_chain(&error);
-        if cause != self.last_cause {
-            tracing::warn!("cannot use the Lease {}/{}: {cause}", self.namespace, self.name);
-            self.last_cause = cause;
-        }
-        // The term ends too, since its client has the same credentials.
-        if matches!(error, ApiError::Refused { code: 401, .. }) {
-            self.resign();
-            if let Ok(Ok(client)) = timeout(patience, (self.connect)()).await {
-                self.client = client;
+        self.retry.wait_for_retry_after().await;
+        match within(self.election.patience(), self.read_and_act()).await {
+            Ok(()) | Err(ApiError::Conflict) => _ = self.retry.succeeded(),
+            Err(error) => {
+                let what = format!("cannot use the Lease {}/{}", self.namespace, self.name);
+                self.retry.failed(what, &error, error.retry_after());
+                self.server.renew_after(&error).await;
             }
         }
     }
@@ -236,7 +232,7 @@ impl Elector {
     }
 
     fn api(&self) -> Api<Lease> {
-        Api::namespaced(self.client.clone(), &self.namespace)
+        Api::namespaced(self.server.client(), &self.namespace)
     }
 }
 
