@@ -51,6 +51,12 @@ pub(crate) enum Input {
     PodsListed(FeedId, HashSet<Uid>),
     /// The feed has replayed what it missed while it was throttled, and is watching.
     PodsResumed(FeedId),
+    /// A Namespace has been labelled, and this feed is about to list its Pods.
+    FeedStarted(FeedId, String),
+    /// The feed's Namespace has lost its label, and the feed will send no more.
+    FeedEnded(FeedId),
+    /// Every labelled Namespace has a feed.
+    NamespacesListed,
     /// A source has no watch, for this reason.
     Lost(Source, String),
     /// Asks for up to `limit` backends whose UID follows `after`.
@@ -145,6 +151,22 @@ impl Driver {
                 self.tracker.handle_feed_current(feed, now);
                 self.mark_current(Source::Pods(feed));
             }
+            Input::FeedStarted(feed, namespace) => {
+                self.tracker.handle_feed_started(feed, namespace.clone());
+                self.hub.add_feed(feed, namespace);
+                self.telemetry.set_current(Source::Pods(feed), false);
+                // A server that is starting waits for this feed too.
+                let first = self.unsynced.iter().find(|(source, _)| *source == Source::Namespaces);
+                self.unsynced
+                    .extend(first.map(|(_, pending)| (Source::Pods(feed), pending.clone())));
+            }
+            Input::FeedEnded(feed) => {
+                self.tracker.handle_feed_ended(feed, now);
+                self.mark_current(Source::Pods(feed));
+                self.hub.remove_feed(feed);
+                self.telemetry.forget(Source::Pods(feed));
+            }
+            Input::NamespacesListed => self.mark_current(Source::Namespaces),
             Input::Lost(source, cause) => {
                 if let Source::Pods(feed) = source {
                     self.tracker.handle_feed_lost(feed, now);

@@ -37,7 +37,10 @@ use crate::{
     outlet::{Ads, Coverage, FIRST_LIST, FIRST_SYNC, Hub, Service, SliceWriter, Source},
     probe::Prober,
     registry::{Registrations, Registry, STARTUP_QUEUE},
-    source::{StoreSource, pods},
+    source::{
+        StoreSource,
+        pods::{Feed, NamespaceFeeds, Pods, Selection},
+    },
     telemetry::Telemetry,
 };
 
@@ -81,11 +84,13 @@ impl BackendTracker {
             true => Some(ApiServer::infer().await.map_err(|e| TrackerError::Cluster(e.into()))?),
             false => None,
         };
-        let mut selections = pods::selections(&namespaces, options.knative);
+        let mut selections = Selection::permanent(options.pods, &namespaces, options.knative);
         selections.retain(|_| cluster.is_some());
 
         let watched = selections.iter().map(|selection| selection.namespace.clone());
-        let hub = Hub::new(Coverage::new(namespaces.clone(), watched, !cidrs.is_empty()));
+        let watches_namespaces = cluster.is_some() && options.pods == Pods::Namespaces;
+        let coverage = Coverage::new(namespaces.clone(), watched, !cidrs.is_empty());
+        let hub = Hub::new(coverage.watching_namespaces(watches_namespaces));
         let slice_writer = (cluster.clone().filter(|_| options.slices.endpoint_slices))
             .map(|cluster| SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster));
         let service = Service::new(hub.clone(), inputs.clone(), clock);
@@ -99,6 +104,7 @@ impl BackendTracker {
         let listing: Arc<Pending> = server.health().pending(FIRST_LIST).into();
         let mut unsynced = vec![(Source::Store, store_health.pending(FIRST_SYNC).into())];
         unsynced.extend((0..selections.len()).map(|id| (Source::Pods(id), listing.clone())));
+        unsynced.extend(watches_namespaces.then_some((Source::Namespaces, listing)));
 
         let (registry, (startups, to_record)) =
             (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
@@ -117,11 +123,22 @@ impl BackendTracker {
         let mut tasks = vec![
             driver.run(received).boxed(),
             registry.record(to_record, clock).boxed(),
-            StoreSource::new(store, cidrs, namespaces, clock, inputs.clone()).run().boxed(),
+            StoreSource::new(store, cidrs, namespaces.clone(), clock, inputs.clone()).run().boxed(),
         ];
         if let Some(cluster) = cluster {
+            if watches_namespaces {
+                let feeds = NamespaceFeeds {
+                    server: cluster.clone(),
+                    allowed: namespaces,
+                    knative: options.knative,
+                    first_id: selections.len(),
+                    clock,
+                    inputs: inputs.clone(),
+                };
+                tasks.push(feeds.run().boxed());
+            }
             tasks.extend(selections.into_iter().enumerate().map(|(id, selection)| {
-                pods::Feed::new(id, selection, cluster.clone(), clock, inputs.clone()).run().boxed()
+                Feed::new(id, selection, cluster.clone(), clock, inputs.clone()).run().boxed()
             }));
         }
         Ok(Self { tasks, slice_writer, hub, drain: server.drain().clone(), store_health })

@@ -4,14 +4,25 @@ use std::num::NonZeroU32;
 
 use readyline_proto::parse_namespace;
 
-use crate::{core::EarlyRouting, outlet::SliceOptions};
+use crate::{core::EarlyRouting, outlet::SliceOptions, source::pods::Pods};
 
 /// The tracker's own flags.
 #[derive(Clone, Debug, clap::Args)]
 pub struct TrackerOptions {
-    /// Track the Pods labelled readyline.dev/workload, in the cluster that kubectl would use
+    /// Track Pods, in the cluster that kubectl would use
     #[arg(long, env = "READYLINE_KUBERNETES")]
     pub(crate) kubernetes: bool,
+
+    /// Which Pods to track. One without our label is named for its controller, as in deployment.web
+    #[arg(
+        long,
+        env = "READYLINE_PODS",
+        value_name = "WHICH",
+        value_enum,
+        default_value_t,
+        requires = "kubernetes"
+    )]
+    pub(crate) pods: Pods,
 
     /// Also track Knative's pods, under the names of their Revisions
     #[arg(long, env = "READYLINE_KNATIVE", requires = "kubernetes")]

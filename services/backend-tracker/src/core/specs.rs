@@ -62,6 +62,8 @@ struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Registration {
+    /// Its Pods have not opted in, and none has been seen starting.
+    Unwanted,
     Idle,
     Queued(Priority),
     InFlight(Priority),
@@ -78,13 +80,12 @@ impl Specs {
     /// Counts one more Pod of `spec`, and returns the shared copy of it with its plan.
     pub(super) fn acquire(&mut self, spec: &Arc<Spec>) -> (Arc<Spec>, Option<Planned>) {
         let entry = self.by_key.entry(spec.key).or_insert_with(|| {
-            self.background.push_back(spec.key);
             self.unused += 1;
             Entry {
                 spec: spec.clone(),
                 planned: None,
                 pods: 0,
-                registration: Registration::Queued(Priority::Background),
+                registration: Registration::Unwanted,
             }
         });
         self.unused -= usize::from(entry.pods == 0);
@@ -113,6 +114,16 @@ impl Specs {
         }
     }
 
+    /// Has a spec registered, though none of its Pods may be waiting for the plan.
+    pub(super) fn want(&mut self, key: &SpecKey) {
+        if let Some(entry) = self.by_key.get_mut(key)
+            && entry.registration == Registration::Unwanted
+        {
+            entry.registration = Registration::Queued(Priority::Background);
+            self.background.push_back(*key);
+        }
+    }
+
     /// Moves a spec that is yet to be registered ahead of those whose Pods are all Ready.
     pub(super) fn hurry(&mut self, key: &SpecKey) {
         use {Priority::*, Registration::*};
@@ -120,7 +131,7 @@ impl Specs {
         match entry.registration {
             InFlight(_) => return entry.registration = InFlight(Urgent),
             Failed(Background, due) => _ = self.retries.remove(&(due, *key)),
-            Queued(Background) => {}
+            Unwanted | Queued(Background) => {}
             Idle | Queued(Urgent) | Failed(Urgent, _) => return,
         }
         entry.registration = Queued(Urgent);

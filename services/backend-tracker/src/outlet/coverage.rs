@@ -1,5 +1,7 @@
 //! What the tracker's sources let it say about a scope: nothing yet, something stale, or the truth.
 
+use std::collections::BTreeMap;
+
 use readyline_proto::WorkloadName;
 
 use super::hub::Refusal;
@@ -8,6 +10,7 @@ use crate::core::FeedId;
 /// What a tracker that is starting waits for, as health checks and routers are told.
 pub(crate) const FIRST_SYNC: &str = "first sync from revision-state";
 pub(crate) const FIRST_LIST: &str = "first list of Pods";
+const FIRST_NAMESPACES: &str = "first list of Namespaces";
 
 /// What a router asks about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,10 +20,12 @@ pub(super) enum Scope {
     Everything,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Source {
     Store,
     Pods(FeedId),
+    /// The Namespaces whose Pods are all tracked, with `--pods namespaces`.
+    Namespaces,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,7 +44,9 @@ pub(crate) struct Coverage {
     /// The namespaces that the tracker follows. Empty means all.
     namespaces: Vec<String>,
     /// Each watch on Pods, with its namespace if it has only one.
-    feeds: Vec<(Option<String>, Standing)>,
+    feeds: BTreeMap<FeedId, (Option<String>, Standing)>,
+    /// `None` unless Namespaces are watched. Until they are listed, more feeds may be to come.
+    namespace_watch: Option<Standing>,
     store: Standing,
     /// Whether any address may be declared. If not, the store has no backend to give.
     allows_declared: bool,
@@ -90,16 +97,37 @@ impl Coverage {
         feeds: impl IntoIterator<Item = Option<String>>,
         allows_declared: bool,
     ) -> Self {
-        let feeds = feeds.into_iter().map(|namespace| (namespace, Standing::Starting)).collect();
-        Self { namespaces, feeds, store: Standing::Starting, allows_declared }
+        let feeds = feeds.into_iter().map(|namespace| (namespace, Standing::Starting));
+        let (feeds, store) = (feeds.enumerate().collect(), Standing::Starting);
+        Self { namespaces, feeds, namespace_watch: None, store, allows_declared }
+    }
+
+    pub(crate) fn watching_namespaces(self, is_watching: bool) -> Self {
+        Self { namespace_watch: is_watching.then(Standing::default), ..self }
+    }
+
+    /// A Namespace that is labelled while routers are being answered must not end their streams,
+    /// so its feed starts as stale.
+    pub(super) fn add_feed(&mut self, feed: FeedId, namespace: String) {
+        let standing = match self.namespace_watch {
+            Some(Standing::Current) => Standing::Lost(format!("{namespace} is being listed")),
+            _ => Standing::Starting,
+        };
+        self.feeds.insert(feed, (Some(namespace), standing));
+    }
+
+    pub(super) fn remove_feed(&mut self, feed: FeedId) {
+        self.feeds.remove(&feed);
     }
 
     /// Notes that `source` is current, or why not. Returns whether routers may care.
     pub(super) fn set(&mut self, source: Source, outcome: Result<(), String>) -> bool {
         let standing = match source {
-            Source::Store => &mut self.store,
-            Source::Pods(feed) => &mut self.feeds[feed].1,
+            Source::Store => Some(&mut self.store),
+            Source::Pods(feed) => self.feeds.get_mut(&feed).map(|(_, standing)| standing),
+            Source::Namespaces => self.namespace_watch.as_mut(),
         };
+        let Some(standing) = standing else { return false };
         let next = match (outcome, &standing) {
             (Ok(()), _) => Standing::Current,
             (Err(cause), Standing::Starting | Standing::Failing(_)) => Standing::Failing(cause),
@@ -109,10 +137,12 @@ impl Coverage {
     }
 
     pub(super) fn has_current_pods(&self, namespace: Option<&str>) -> bool {
-        self.feeds.iter().all(|(own, standing)| {
-            *standing == Standing::Current
-                || own.as_deref().zip(namespace).is_some_and(|(own, asked)| own != asked)
-        })
+        let is_listed = self.namespace_watch.as_ref().is_none_or(|own| *own == Standing::Current);
+        is_listed
+            && self.feeds.values().all(|(own, standing)| {
+                *standing == Standing::Current
+                    || own.as_deref().zip(namespace).is_some_and(|(own, asked)| own != asked)
+            })
     }
 
     /// Whether there may be declared backends that the tracker has never been told of.
@@ -122,7 +152,7 @@ impl Coverage {
 
     /// The first source that is not current, and why.
     pub(super) fn stale_reason(&self) -> String {
-        let pods = self.feeds.iter().map(|(_, standing)| ("Pods", standing));
+        let pods = self.feeds.values().map(|(_, standing)| ("Pods", standing));
         let reason =
             pods.chain([("revision-state", &self.store)]).find_map(|(source, standing)| {
                 match standing {
@@ -150,8 +180,9 @@ impl Coverage {
         if self.feeds.is_empty() {
             return store().map(Some);
         }
-        let mut stale = false;
-        for (own, standing) in &self.feeds {
+        let namespaces = self.namespace_watch.as_ref();
+        let mut stale = namespaces.map_or(Ok(false), |own| own.staleness(FIRST_NAMESPACES))?;
+        for (own, standing) in self.feeds.values() {
             if own.as_deref().zip(namespace).is_none_or(|(own, asked)| own == asked) {
                 stale |= standing.staleness(FIRST_LIST)?;
             }
@@ -191,6 +222,23 @@ mod tests {
 
         coverage.set(Source::Pods(0), Err("silent".into()));
         assert_eq!(coverage.staleness(&web("shop"), true), Ok(Some(true)));
+    }
+
+    #[test]
+    fn a_namespace_labelled_at_start_up_is_waited_for_and_a_later_one_is_only_stale() {
+        let mut coverage = Coverage::new(Vec::new(), [None], false).watching_namespaces(true);
+        coverage.set(Source::Pods(0), Ok(()));
+        assert!(coverage.staleness(&web("shop"), false).is_err());
+        coverage.add_feed(1, "shop".into());
+        coverage.set(Source::Namespaces, Ok(()));
+        assert!(coverage.staleness(&web("shop"), false).is_err());
+        coverage.set(Source::Pods(1), Ok(()));
+
+        coverage.add_feed(2, "blog".into());
+        assert_eq!(coverage.staleness(&web("shop"), false), Ok(Some(false)));
+        assert_eq!(coverage.staleness(&Scope::Everything, false), Ok(Some(true)));
+        coverage.remove_feed(2);
+        assert_eq!(coverage.staleness(&Scope::Everything, false), Ok(Some(false)));
     }
 
     #[test]

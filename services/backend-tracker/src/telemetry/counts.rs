@@ -2,6 +2,7 @@
 //! those when scraped: a probe costs one addition, and every series is there from the start.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -89,7 +90,7 @@ pub(super) struct Counts {
     dropped_startups: AtomicU64,
     demand: [AtomicU64; BUDGETS.len()],
     /// Since when each source has not been current.
-    stale_since: Mutex<Vec<(Source, Option<Instant>)>>,
+    stale_since: Mutex<HashMap<Source, Option<Instant>>>,
 }
 
 impl Counts {
@@ -149,16 +150,19 @@ impl Counts {
 
     pub(super) fn set_current(&self, source: Source, is_current: bool) {
         let mut sources = lock(&self.stale_since);
-        for (_, since) in sources.iter_mut().filter(|(own, _)| *own == source) {
-            *since = (!is_current).then(|| since.unwrap_or_else(Instant::now));
-        }
+        let since = sources.entry(source).or_default();
+        *since = (!is_current).then(|| since.unwrap_or_else(Instant::now));
+    }
+
+    pub(super) fn forget(&self, source: Source) {
+        lock(&self.stale_since).remove(&source);
     }
 
     /// Of the watches on Pods, the one that has been stale for longest speaks for all.
     fn observe_staleness(&self, gauge: &dyn AsyncInstrument<f64>) {
         let sources = lock(&self.stale_since);
         for (name, is_store) in [("pods", false), ("store", true)] {
-            let own = sources.iter().filter(|(source, _)| (*source == Source::Store) == is_store);
+            let own = sources.iter().filter(|(source, _)| (**source == Source::Store) == is_store);
             let ages = own.map(|(_, since)| since.map(|at| at.elapsed()).unwrap_or_default());
             if let Some(longest) = ages.max() {
                 gauge.observe(longest.as_secs_f64(), &[KeyValue::new("watch", name)]);

@@ -169,6 +169,10 @@ impl Telemetry {
         self.counts.set_current(source, is_current);
     }
 
+    pub(crate) fn forget(&self, source: Source) {
+        self.counts.forget(source);
+    }
+
     /// The core has no more outputs for now.
     pub(crate) fn finish_turn(&mut self, tracker: &Tracker) {
         self.counts.set_demand(tracker.retry_demand());

@@ -16,6 +16,8 @@ pub(crate) struct Pod {
     pub(crate) identity: Arc<Identity>,
     pub(crate) feed: FeedId,
     pub(crate) spec: Arc<Spec>,
+    /// It is tracked for a label of its own, and not just for the namespace that it is in.
+    pub(crate) opted_in: bool,
     /// Whether its primary address is one that the tracker may dial.
     pub(crate) dialable: bool,
     /// Its annotation names a traffic port that it does not have.

@@ -23,6 +23,7 @@ pub(crate) fn pod(uid: &str) -> Pod {
         }),
         identity: Arc::new(identity),
         feed: 0,
+        opted_in: true,
         dialable: true,
         has_unknown_port: false,
         terminating: false,
@@ -494,6 +495,26 @@ fn each_spec_is_registered_once_and_starting_pods_go_first() {
     assert!(world.tracker.poll_spec().is_none());
     world.tracker.refresh_specs();
     assert_eq!(std::iter::from_fn(|| world.tracker.poll_spec()).count(), 1);
+}
+
+#[test]
+fn a_ready_pod_that_has_not_opted_in_costs_no_probe_and_no_registration() {
+    let unlabelled = |pod: Pod| Pod { opted_in: false, ..pod };
+    let mut world = World::new(passing);
+    world.relist(&[&unlabelled(ready(&pod("a")))]).run_until(5000).tracker.refresh_specs();
+    assert_eq!((world.turns(), world.probes.len()), (vec![(0, true)], 0));
+    assert!(world.tracker.poll_spec().is_none());
+    assert!(world.see(&unlabelled(pod("b"))).tracker.poll_spec().is_some());
+}
+
+#[test]
+fn a_feed_that_ends_takes_its_own_pods_and_no_others() {
+    let mut world = World::cluster([gate(READINESS)], passing);
+    world.tracker.handle_feed_started(1, "default".into());
+    world.see(&ready(&pod("a"))).see(&Pod { feed: 1, ..ready(&pod("b")) }).run_until(1000);
+    world.tracker.handle_feed_ended(1, world.now);
+    assert_eq!(world.run_until(1001).turns_of("b"), [(0, true), (1000, false)]);
+    assert_eq!(world.turns(), [(0, true)]);
 }
 
 #[test]

@@ -39,6 +39,8 @@ pub(crate) struct Tracker {
     specs: Specs,
     /// The watches on Pods that have listed, and have not been lost since.
     live_feeds: HashSet<FeedId>,
+    /// Of the feeds that come and go with a Namespace's label.
+    namespaces_by_feed: HashMap<FeedId, String>,
     has_listed_declarations: bool,
     shared: Shared,
 }
@@ -83,6 +85,7 @@ impl Tracker {
             timers: BTreeSet::new(),
             specs: Specs::default(),
             live_feeds: HashSet::new(),
+            namespaces_by_feed: HashMap::new(),
             has_listed_declarations: false,
             shared: Shared::new(budgets),
         }

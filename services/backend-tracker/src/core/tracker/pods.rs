@@ -23,7 +23,7 @@ impl Tracker {
         if self.tracked(&uid).is_some_and(|t| t.pod().identity.workload != pod.identity.workload) {
             self.remove_pod(&uid, received, now);
         }
-        let key = pod.spec.key;
+        let (key, opted_in) = (pod.spec.key, pod.opted_in);
         let claimed = match self.by_uid.get_mut(&uid).map(|backend| &mut backend.rules) {
             Some(Rules::Declared(_)) => return,
             Some(Rules::Pod(tracked)) => {
@@ -46,6 +46,8 @@ impl Tracker {
         self.reconsider(&uid, received, now);
         if self.tracked(&uid).is_some_and(Tracked::is_starting) {
             self.specs.hurry(&key);
+        } else if opted_in {
+            self.specs.want(&key);
         }
     }
 
@@ -58,9 +60,7 @@ impl Tracker {
 
     /// The feed has handed over every Pod that it has, which are `listed`, and is now current.
     pub(crate) fn handle_feed_listed(&mut self, feed: FeedId, listed: &HashSet<Uid>, now: Time) {
-        for uid in self.pods_where(|tracked| {
-            tracked.pod().feed == feed && !listed.contains(&tracked.pod().identity.uid)
-        }) {
+        for uid in self.pods_of(feed, |uid| !listed.contains(uid)) {
             self.remove_pod(&uid, now, now);
         }
         self.handle_feed_current(feed, now);
@@ -76,6 +76,18 @@ impl Tracker {
         if self.live_feeds.remove(&feed) {
             self.reconsider_feed(feed, now);
         }
+    }
+
+    /// A feed has started whose Pods are all in `namespace`.
+    pub(crate) fn handle_feed_started(&mut self, feed: FeedId, namespace: String) {
+        self.namespaces_by_feed.insert(feed, namespace);
+    }
+
+    /// The feed's Pods are no longer to be tracked.
+    pub(crate) fn handle_feed_ended(&mut self, feed: FeedId, now: Time) {
+        self.handle_feed_listed(feed, &HashSet::new(), now);
+        self.live_feeds.remove(&feed);
+        self.namespaces_by_feed.remove(&feed);
     }
 
     pub(crate) fn has_live_feed(&self) -> bool {
@@ -165,7 +177,7 @@ impl Tracker {
     }
 
     fn reconsider_feed(&mut self, feed: FeedId, now: Time) {
-        for uid in self.pods_where(|tracked| tracked.pod().feed == feed) {
+        for uid in self.pods_of(feed, |_| true) {
             self.reconsider(&uid, now, now);
         }
     }
@@ -202,10 +214,23 @@ impl Tracker {
     }
 
     /// In the order of their UIDs, so that the same events always give the same outputs.
-    fn pods_where(&self, condition: impl Fn(&Tracked) -> bool) -> Vec<Uid> {
-        let is_wanted = |rules: &Rules| matches!(rules, Rules::Pod(tracked) if condition(tracked));
-        let found = self.by_uid.iter().filter(|(_, backend)| is_wanted(&backend.rules));
-        let mut uids: Vec<Uid> = found.map(|(uid, _)| uid.clone()).collect();
+    fn pods_of(&self, feed: FeedId, condition: impl Fn(&Uid) -> bool) -> Vec<Uid> {
+        let is_own = |rules: &Rules| matches!(rules, Rules::Pod(own) if own.pod().feed == feed);
+        let mut uids: Vec<Uid> = match self.namespaces_by_feed.get(&feed) {
+            // There may be hundreds of these feeds, so each must not look at every Pod.
+            Some(namespace) => (self.by_workload.iter())
+                .filter(|(name, _)| name.namespace() == namespace)
+                .flat_map(|(_, workload)| &workload.uids)
+                .filter(|uid| {
+                    self.by_uid.get(*uid).is_some_and(|b| is_own(&b.rules)) && condition(uid)
+                })
+                .cloned()
+                .collect(),
+            None => (self.by_uid.iter())
+                .filter(|(uid, backend)| is_own(&backend.rules) && condition(uid))
+                .map(|(uid, _)| uid.clone())
+                .collect(),
+        };
         uids.sort_unstable();
         uids
     }

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 pub(super) use self::subscription::{Delivery, Subscription};
 use self::{audiences::Audiences, subscription::Subscriber};
 use super::{Coverage, FIRST_SYNC, Source, coverage::Scope, encode};
-use crate::core::{BackendView, Uid};
+use crate::core::{BackendView, FeedId, Uid};
 
 /// The changes that a subscriber may fall behind by, or the size of its snapshot if that is more.
 pub(super) const MIN_BACKLOG_LIMIT: usize = 1024;
@@ -122,6 +122,18 @@ impl Hub {
         if state.coverage.set(source, outcome) {
             state.wake_all();
         }
+    }
+
+    pub(crate) fn add_feed(&self, feed: FeedId, namespace: String) {
+        let mut state = self.lock();
+        state.coverage.add_feed(feed, namespace);
+        state.wake_all();
+    }
+
+    pub(crate) fn remove_feed(&self, feed: FeedId) {
+        let mut state = self.lock();
+        state.coverage.remove_feed(feed);
+        state.wake_all();
     }
 
     /// Ends every stream, so that routers move to another replica.

@@ -16,24 +16,29 @@ use readyline_serve::{is_dialable, pod_names};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::object::{Container, Labels, Metadata, PodObject, PodSpec, PodStatus};
+use super::{
+    object::{Container, Metadata, PodObject, PodSpec, PodStatus},
+    workload::Untracked,
+};
 use crate::core::{
     self, FeedId, Hostname, Identity, NamedPort, Pod, ReadyCondition, Spec, SpecKey, Time, Uid,
 };
 
 impl PodObject {
-    /// Fails with its UID and name if its label cannot name a workload, as an empty one cannot.
+    /// Fails with the UID of a Pod that is left out.
     pub(crate) fn into_pod(
         self,
         feed: FeedId,
         time_of: impl Fn(SystemTime) -> Time,
-    ) -> Result<Pod, (Uid, String)> {
+    ) -> Result<Pod, Uid> {
         let Self { metadata, mut spec, status } = self;
-        let Labels { workload, knative_revision, .. } = &metadata.labels;
-        let name = workload.as_ref().or(knative_revision.as_ref()).map_or("", String::as_str);
-        let Ok(workload) = WorkloadName::new(&metadata.namespace, name).map(Arc::new) else {
-            return Err((metadata.uid.into(), metadata.name));
-        };
+        let workload = metadata.workload().map(Arc::new).map_err(|why| {
+            if why == Untracked::BadLabel {
+                let name = &metadata.name;
+                tracing::warn!(?name, "ignoring a Pod whose label does not name a workload");
+            }
+            Uid::from(metadata.uid.as_str())
+        })?;
 
         spec.init_containers.retain(|init| init.restart_policy.as_deref() == Some("Always"));
         for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
@@ -57,6 +62,7 @@ impl PodObject {
         let conditions = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
         Ok(Pod {
             feed,
+            opted_in: metadata.labels.workload.is_some(),
             dialable: identity.address().is_some_and(is_dialable),
             has_unknown_port: annotated().any(|port| port.is_none()),
             identity: Arc::new(identity),

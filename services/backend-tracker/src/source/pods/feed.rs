@@ -257,11 +257,8 @@ impl Feed {
 
     /// Fails with the UID of a Pod that cannot be tracked.
     fn convert(&mut self, object: PodObject) -> Result<Pod, Uid> {
-        let pod = object.into_pod(self.id, |wall| self.clock.time_of(wall));
-        let mut pod = pod.map_err(|(uid, name)| {
-            tracing::warn!(?name, "ignoring a Pod whose label does not name a workload");
-            uid
-        })?;
+        let mut pod = object.into_pod(self.id, |wall| self.clock.time_of(wall))?;
+        pod.opted_in |= self.selection.is_opt_in;
         self.sharing.share(&mut pod);
         Ok(pod)
     }

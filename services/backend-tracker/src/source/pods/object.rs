@@ -36,8 +36,18 @@ pub(super) struct Metadata {
     pub(super) resource_version: String,
     #[serde(skip_serializing)]
     pub(super) deletion_timestamp: Option<IgnoredAny>,
+    #[serde(skip_serializing)]
+    pub(super) owner_references: Vec<Owner>,
     pub(super) labels: Labels,
     pub(super) annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Owner {
+    pub(super) kind: String,
+    pub(super) name: String,
+    pub(super) controller: bool,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -46,6 +56,11 @@ pub(super) struct Labels {
     pub(super) workload: Option<String>,
     #[serde(rename = "serving.knative.dev/revision", skip_serializing)]
     pub(super) knative_revision: Option<String>,
+    #[serde(rename = "pod-template-hash", skip_serializing)]
+    pub(super) template_hash: Option<String>,
+    /// Argo Rollouts' name for the same.
+    #[serde(rename = "rollouts-pod-template-hash", skip_serializing)]
+    pub(super) rollout_hash: Option<String>,
     #[serde(rename = "istio.io/dataplane-mode", skip_serializing_if = "Option::is_none")]
     pub(super) dataplane_mode: Option<String>,
 }

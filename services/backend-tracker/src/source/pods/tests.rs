@@ -62,7 +62,7 @@ impl Server {
             });
             std::future::ready(Ok(Client::new(service, "default"))).boxed()
         });
-        let selection = selections(&["shop".to_owned()], false).remove(0);
+        let selection = Selection::permanent(Pods::Labelled, &["shop".to_owned()], false).remove(0);
         let server = ApiServer::new(connect).await.unwrap();
         tokio::spawn(Feed::new(0, selection, server, Clock::start(), input).run());
         Self { calls, inputs }

@@ -1,0 +1,129 @@
+//! Runs a feed for each Namespace that has our label, for as long as it has it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    convert::Infallible,
+    mem,
+};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, ResourceExt,
+    core::PartialObjectMeta,
+    runtime::watcher::{Config, Event},
+};
+use tokio::{
+    sync::{mpsc, watch},
+    task::{Id, JoinSet},
+};
+
+use super::{Feed, Selection};
+use crate::{
+    clock::Clock,
+    core::FeedId,
+    driver::{Input, unless_cancelled},
+    kubernetes::{ApiServer, follow},
+    outlet::Source,
+};
+
+const TRACKED: &str = "readyline.dev/track=true";
+
+/// The labelled Namespaces or, until their first list, why it has failed. If the watch is lost
+/// later, the same ones stay tracked.
+type Labelled = Result<BTreeSet<String>, String>;
+
+pub(crate) struct NamespaceFeeds {
+    pub(crate) server: ApiServer,
+    /// The tracker's `--namespace`. Empty means all.
+    pub(crate) allowed: Vec<String>,
+    pub(crate) knative: bool,
+    /// No other feed has this ID, or a higher one.
+    pub(crate) first_id: FeedId,
+    pub(crate) clock: Clock,
+    pub(crate) inputs: mpsc::Sender<Input>,
+}
+
+impl NamespaceFeeds {
+    pub(crate) async fn run(self) {
+        let (labelled, changes) = watch::channel(Err(String::new()));
+        tokio::select! {
+            never = self.watch_namespaces(&labelled) => match never {},
+            never = self.run_feeds(changes) => match never {},
+        }
+    }
+
+    async fn watch_namespaces(&self, labelled: &watch::Sender<Labelled>) -> Infallible {
+        let mut listed: BTreeSet<String> = BTreeSet::new();
+        let api = Api::<PartialObjectMeta<Namespace>>::all;
+        follow(&self.server, api, Config::default().labels(TRACKED), |event| {
+            labelled.send_modify(|labelled| match (event, labelled) {
+                (Ok(Event::Init), _) => listed.clear(),
+                (Ok(Event::InitApply(namespace)), _) => _ = listed.insert(namespace.name_any()),
+                (Ok(Event::InitDone), labelled) => *labelled = Ok(mem::take(&mut listed)),
+                (Ok(Event::Apply(namespace)), Ok(names)) => _ = names.insert(namespace.name_any()),
+                (Ok(Event::Delete(namespace)), Ok(names)) => {
+                    _ = names.remove(&namespace.name_any())
+                }
+                (Err(cause), Err(known)) => *known = cause,
+                _ => {}
+            });
+        })
+        .await
+    }
+
+    async fn run_feeds(&self, mut changes: watch::Receiver<Labelled>) -> Infallible {
+        let mut feeds = Feeds { next_id: self.first_id, ..Feeds::default() };
+        loop {
+            tokio::select! {
+                Ok(()) = changes.changed() => {
+                    let labelled = changes.borrow_and_update().clone();
+                    match labelled {
+                        Ok(names) => self.reconcile(&mut feeds, names).await,
+                        Err(cause) if cause.is_empty() => {}
+                        Err(cause) => self.tell(Input::Lost(Source::Namespaces, cause)).await,
+                    }
+                }
+                // Told only now, so that none of the feed's Pods can follow the news of its end.
+                Some(ended) = feeds.tasks.join_next_with_id() => {
+                    let task = ended.as_ref().map_or_else(|error| error.id(), |(task, ())| *task);
+                    unless_cancelled(ended);
+                    if let Some(id) = feeds.ids_by_task.remove(&task) {
+                        self.tell(Input::FeedEnded(id)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn reconcile(&self, feeds: &mut Feeds, mut names: BTreeSet<String>) {
+        names.retain(|name| self.allowed.is_empty() || self.allowed.contains(name));
+        for (name, task) in feeds.by_namespace.extract_if(|name, _| !names.contains(name)) {
+            tracing::info!("the namespace {name} no longer has the label {TRACKED}");
+            task.abort();
+        }
+        names.retain(|name| !feeds.by_namespace.contains_key(name));
+        for name in names {
+            let (id, selection) = (feeds.next_id, Selection::rest_of(&name, self.knative));
+            feeds.next_id += 1;
+            self.tell(Input::FeedStarted(id, name.clone())).await;
+            let feed =
+                Feed::new(id, selection, self.server.clone(), self.clock, self.inputs.clone());
+            let task = feeds.tasks.spawn(feed.run());
+            feeds.ids_by_task.insert(task.id(), id);
+            feeds.by_namespace.insert(name, task);
+        }
+        self.tell(Input::NamespacesListed).await;
+    }
+
+    async fn tell(&self, input: Input) {
+        _ = self.inputs.send(input).await;
+    }
+}
+
+#[derive(Default)]
+struct Feeds {
+    tasks: JoinSet<()>,
+    by_namespace: HashMap<String, tokio::task::AbortHandle>,
+    ids_by_task: HashMap<Id, FeedId>,
+    next_id: FeedId,
+}
