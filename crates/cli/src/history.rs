@@ -1,4 +1,4 @@
-//! `readyline history`: how long Pods took to start, and the time saved against Pod Ready.
+//! `readyline history`: how long Pods took to start, and what early routing and nudges brought.
 
 use std::{process::ExitCode, time::Duration};
 
@@ -14,8 +14,10 @@ use crate::{
 
 const LEGEND: &str = "Means, from when all containers ran. OBSERVED starts were not published \
                       early: their saving is what it would have been.";
+const NUDGE_LEGEND: &str = "SAVED leaves out nudged starts. NUDGE TO READY is measured. EST. GAIN is \
+                            an estimate: half a readiness period, less NUDGE TO READY.";
 
-/// Show each revision's start-up times, and the time saved against Pod Ready
+/// Show each revision's start-up times, and what early routing and nudges brought
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  readyline history\n  readyline history default/hello -o json")]
 pub(crate) struct History {
@@ -53,6 +55,9 @@ impl History {
                 let is_same = |a: &Startup, b: &Startup| {
                     (&a.workload, &a.revision_id) == (&b.workload, &b.revision_id)
                 };
+                let has_nudges = all.startups.iter().any(|one| one.nudges > 0);
+                let [nudged, to_ready, gain] =
+                    if has_nudges { ["NUDGED", "NUDGE TO READY", "EST. GAIN"] } else { [""; 3] };
                 let header = [
                     "WORKLOAD",
                     "REVISION",
@@ -63,22 +68,31 @@ impl History {
                     "WITHDRAWN",
                     "OBSERVED",
                     "LATEST",
+                    nudged,
+                    to_ready,
+                    gain,
                 ];
-                print::table("", header, all.startups.chunk_by(is_same).map(row))?;
+                let rows = all.startups.chunk_by(is_same).map(|some| row(some, has_nudges));
+                print::table("", header, rows)?;
                 print::note(LEGEND);
+                if has_nudges {
+                    print::note(NUDGE_LEGEND);
+                }
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn row(startups: &[Startup]) -> [String; 9] {
+fn row(startups: &[Startup], has_nudges: bool) -> [String; 12] {
     // Means, so that the saving is the difference of the other two.
     let mean = |of: fn(&Startup) -> Option<Duration>| {
         let total = startups.iter().filter_map(of).fold(Duration::ZERO, Duration::saturating_add);
-        print::span(total / u32::try_from(startups.len()).unwrap_or(u32::MAX))
+        let count = u32::try_from(startups.iter().filter_map(of).count()).unwrap_or(u32::MAX);
+        total.checked_div(count).map_or_else(|| "-".to_owned(), print::span)
     };
     let count = |is: fn(&&Startup) -> bool| startups.iter().filter(is).count().to_string();
+    let of_nudges = |cell: String| if has_nudges { cell } else { String::new() };
     let latest = startups.iter().filter_map(|one| one.start_time).max_by_key(|time| time.seconds);
     [
         startups[0].workload.clone(),
@@ -86,9 +100,12 @@ fn row(startups: &[Startup]) -> [String; 9] {
         startups.len().to_string(),
         mean(|one| one.routable_after?.try_into().ok()),
         mean(|one| one.ready_after?.try_into().ok()),
-        mean(|one| one.saved?.try_into().ok()),
+        mean(|one| one.saved.filter(|_| one.nudges == 0)?.try_into().ok()),
         count(|one| one.withdrawn),
         count(|one| one.observed),
         format!("{} ago", print::age(latest.as_ref())),
+        of_nudges(count(|one| one.nudges > 0)),
+        of_nudges(mean(|one| one.nudge_to_ready?.try_into().ok())),
+        of_nudges(mean(|one| one.estimated_nudge_gain?.try_into().ok())),
     ]
 }

@@ -19,12 +19,18 @@ mod xds_bootstrap;
 mod xds_credentials;
 
 use std::{
+    env,
     io::{self, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
 use readyline_serve::{error_chain, parse_flags, telemetry::logs_are_json};
+
+/// As in the tracker's own binary, since this one runs a tracker too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The exit status of a command that could not run.
 const COULD_NOT_RUN: u8 = 2;
@@ -70,7 +76,18 @@ enum Command {
     },
 }
 
+/// The image has this one binary, and a link to it under the name of each service.
 fn main() -> ExitCode {
+    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
+    match program.file_name().and_then(|name| name.to_str()) {
+        Some("probe-planner") => readyline_probe_planner::main(),
+        Some("revision-state") => readyline_revision_state::main(),
+        Some("backend-tracker") => readyline_backend_tracker::main(),
+        _ => run_command(),
+    }
+}
+
+fn run_command() -> ExitCode {
     match run(parse_flags::<Cli>().command) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use readyline_proto::{
     parse_namespace,
-    v1::{ListWorkloadsRequest, ListWorkloadsResponse, WorkloadStatus},
+    v1::{ListWorkloadsRequest, ListWorkloadsResponse, NudgeCounts, WorkloadStatus},
 };
 
 use crate::{
@@ -42,11 +42,16 @@ impl Status {
             let page = remote.answer(tracker.list_workloads(request).await)?;
             all.workloads.extend(page.workloads);
             (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
+            (all.nudging, all.nodes_ignoring_nudges) = (page.nudging, page.nodes_ignoring_nudges);
             Ok(page.next_page_token)
         })
         .await?;
         if all.stale {
             print::note(format_args!("warning: {STALE}; {}", all.stale_reason));
+        }
+        if !all.nodes_ignoring_nudges.is_empty() {
+            let nodes = all.nodes_ignoring_nudges.join(", ");
+            print::note(format_args!("warning: nudges bring nothing on these nodes: {nodes}"));
         }
         match self.output.output {
             Format::Json => print::json(&all)?,
@@ -55,15 +60,17 @@ impl Status {
                 print::nothing("workloads with a backend", asked);
             }
             Format::Text => {
-                let header = ["WORKLOAD", "ROUTABLE", "EARLY", "WAITING", "ENDING", "STALE"];
-                print::table("", header, all.workloads.iter().map(row))?;
+                let nudges = if all.nudging { "NUDGES" } else { "" };
+                let header =
+                    ["WORKLOAD", "ROUTABLE", "EARLY", "WAITING", "ENDING", "STALE", nudges];
+                print::table("", header, all.workloads.iter().map(|one| row(one, all.nudging)))?;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn row(status: &WorkloadStatus) -> [String; 6] {
+fn row(status: &WorkloadStatus, is_nudging: bool) -> [String; 7] {
     [
         status.workload.clone(),
         status.routable().to_string(),
@@ -71,5 +78,17 @@ fn row(status: &WorkloadStatus) -> [String; 6] {
         status.waiting().to_string(),
         status.ending().to_string(),
         if status.stale() { "yes" } else { "no" }.to_owned(),
+        if is_nudging { nudges(status.nudges.unwrap_or_default()) } else { String::new() },
     ]
+}
+
+fn nudges(counts: NudgeCounts) -> String {
+    let NudgeCounts { starts, followed, failed } = counts;
+    let followed = format!("Ready followed {followed} of {starts}");
+    match (starts, failed) {
+        (0, 0) => "-".to_owned(),
+        (0, _) => format!("{failed} failed"),
+        (_, 0) => followed,
+        _ => format!("{followed}; {failed} failed"),
+    }
 }

@@ -61,8 +61,8 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
     if total == 0 {
         print::line(format_args!(
             "{workload} has no backends. `readyline status` lists the workloads that have. Pods \
-             need the label readyline.dev/workload and a tracker with --kubernetes; other \
-             backends need `readyline apply` and `readyline backend add`."
+             need a tracker with --kubernetes, and the label readyline.dev/workload unless its \
+             --pods takes them in, under a name such as deployment.web; other backends need `readyline apply` and `readyline backend add`."
         ))?;
     } else {
         print::line(format_args!("{workload}: {routable} of {total} routable"))?;
@@ -76,7 +76,7 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
 }
 
 fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
-    let BackendExplanation { backend, gates, blocking_gate, instance } = explanation;
+    let BackendExplanation { backend, gates, blocking_gate, instance, nudge } = explanation;
     let backend = backend.unwrap_or_default();
     let is_declared = backend.source() == BackendSource::Declared;
     let state = if backend.ready() { "routable" } else { "not routable" };
@@ -84,6 +84,9 @@ fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
     print::line(format_args!("{} is {state}: {}", place(&backend), backend.message))?;
     for warning in &backend.warnings {
         print::line(format_args!("  warning: {warning}"))?;
+    }
+    if let Some(nudge) = nudge {
+        print::line(format_args!("  nudge: {}", nudge.message))?;
     }
 
     if gates.is_empty() {

@@ -1,5 +1,5 @@
-//! The one task that owns the core: it feeds it events and the time, runs the probes that it
-//! orders, and hands its changes to the hub. It waits on nothing else.
+//! The one task that owns the core: it feeds it events and the time, runs the probes and nudges
+//! that it orders, and hands its changes to the hub. It waits on nothing else.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use readyline_proto::WorkloadName;
 use readyline_serve::Pending;
 use tokio::{
@@ -19,10 +20,10 @@ use tokio::{
 use crate::{
     clock::Clock,
     core::{
-        Declaration, Explanation, FeedId, Outcome, Output, Pod, ProbeId, ProbeOrder, Startup, Time,
-        Tracker, Uid,
+        Declaration, Explanation, FeedId, NudgeOrder, Outcome, Output, Pod, ProbeId, ProbeOrder,
+        Startup, Time, Tracker, Uid,
     },
-    outlet::{Hub, Source},
+    outlet::{Hub, NudgeOutcome, Nudger, Source},
     probe::Prober,
     registry::Registrations,
     telemetry::Telemetry,
@@ -74,6 +75,7 @@ pub(crate) struct Driver {
     pub(crate) hub: Hub,
     pub(crate) prober: Arc<Prober>,
     pub(crate) registrations: Registrations,
+    pub(crate) nudger: Option<Nudger>,
     pub(crate) startups: mpsc::Sender<Startup>,
     /// Each keeps the server waiting until its source has first synced.
     pub(crate) unsynced: Vec<(Source, Arc<Pending>)>,
@@ -111,6 +113,9 @@ impl Driver {
                     Ok(planned) => self.tracker.handle_plan(&spec, &planned, self.clock.now()),
                     Err(pause) => self.tracker.handle_no_plan(&spec, pause, self.clock.now()),
                 },
+                Some(ended) = OptionFuture::from(self.nudger.as_mut().map(Nudger::next)) => {
+                    ended.into_iter().for_each(|(order, outcome)| self.nudged(&order, &outcome));
+                }
                 input = inputs.recv() => match input {
                     Some(input) => self.handle(input),
                     None => return,
@@ -204,7 +209,21 @@ impl Driver {
                 Output::Unsettled(workload) => self.hub.unsettle(workload),
                 Output::Settled(workload) => self.hub.settle(&workload),
                 Output::Started(startup) => self.queue_startup(startup),
+                Output::Nudged(identity, effect) => {
+                    self.telemetry.nudges.ended(effect);
+                    self.hub.count_nudges(&identity.workload, |counts| {
+                        counts.starts += 1;
+                        counts.followed += i64::from(effect.has_followed());
+                    });
+                }
+                Output::IgnoringNudges(nodes) => self.announce_nodes(nodes),
             }
+        }
+        while let Some(nudger) = self.nudger.as_mut().filter(|_| self.tracker.queued_nudges() > 0)
+            && nudger.has_room()
+            && let Some(order) = self.tracker.poll_nudge(self.clock.now())
+        {
+            nudger.send(order);
         }
         self.telemetry.finish_turn(&self.tracker);
         // No plan is of use until a list is complete, and fetching them would slow the first one.
@@ -228,6 +247,29 @@ impl Driver {
             (order, outcome, clock.now())
         });
         self.work.probes_by_id.insert(id, task);
+    }
+
+    fn nudged(&mut self, order: &NudgeOrder, outcome: &NudgeOutcome) {
+        self.telemetry.nudges.written(outcome);
+        if matches!(outcome, NudgeOutcome::Refused(_) | NudgeOutcome::Failed(_)) {
+            self.hub.count_nudges(&order.identity.workload, |counts| counts.failed += 1);
+        }
+        self.tracker.handle_nudged(order, outcome.failure().map(Arc::from), self.clock.now());
+    }
+
+    /// `nodes` are in order.
+    fn announce_nodes(&self, nodes: Vec<Arc<str>>) {
+        self.telemetry.nudges.set_ignoring_nodes(nodes.len());
+        let earlier = self.hub.set_nodes_ignoring_nudges(nodes.clone());
+        for node in nodes.iter().filter(|node| earlier.binary_search(node).is_err()) {
+            tracing::warn!(
+                ?node,
+                "nudges bring nothing on this node, so it now gets only a rare one"
+            );
+        }
+        for node in earlier.iter().filter(|node| nodes.binary_search(node).is_err()) {
+            tracing::info!(?node, "nudging every start on this node again");
+        }
     }
 
     fn queue_startup(&mut self, startup: Startup) {

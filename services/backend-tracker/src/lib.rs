@@ -15,6 +15,7 @@ mod kubernetes;
 mod options;
 mod outlet;
 mod probe;
+mod program;
 mod registry;
 mod source;
 mod telemetry;
@@ -28,13 +29,13 @@ use readyline_proto::{
 use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Pending, Server};
 use tokio::{sync::mpsc, task::JoinSet};
 
-pub use crate::options::TrackerOptions;
+pub use crate::{options::TrackerOptions, program::main};
 use crate::{
     clock::Clock,
     core::{Budgets, Tracker},
     driver::{Driver, INPUT_QUEUE, Work},
     kubernetes::ApiServer,
-    outlet::{Ads, Coverage, FIRST_LIST, FIRST_SYNC, Hub, Service, SliceWriter, Source},
+    outlet::{Ads, Coverage, FIRST_LIST, FIRST_SYNC, Hub, Nudger, Service, SliceWriter, Source},
     probe::Prober,
     registry::{Registrations, Registry, STARTUP_QUEUE},
     source::{
@@ -93,7 +94,7 @@ impl BackendTracker {
         let hub = Hub::new(coverage.watching_namespaces(watches_namespaces));
         let slice_writer = (cluster.clone().filter(|_| options.slices.endpoint_slices))
             .map(|cluster| SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster));
-        let service = Service::new(hub.clone(), inputs.clone(), clock);
+        let service = Service::new(hub.clone(), inputs.clone(), clock, options.nudge_kubelet);
         server.add(
             BackendTrackerServer::new(service).max_decoding_message_size(TRACKER_REQUEST_BYTES),
         );
@@ -110,11 +111,13 @@ impl BackendTracker {
             (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
         let budgets = Budgets::new(options.refused_budget, options.request_budget);
         let driver = Driver {
-            tracker: Tracker::new(budgets, options.early_routing),
+            tracker: Tracker::new(budgets, options.early_routing).nudging(options.nudge_kubelet),
             clock,
             hub: hub.clone(),
             prober: Arc::new(Prober::new()?),
             registrations: Registrations::new(registry.clone()),
+            nudger: (cluster.clone().filter(|_| options.nudge_kubelet))
+                .map(|cluster| Nudger::new(cluster, options.nudge_writes)),
             startups,
             unsynced,
             telemetry: Telemetry::new(options, selections.len(), hub.clone(), clock),

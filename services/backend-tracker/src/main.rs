@@ -1,61 +1,9 @@
-//! The `backend-tracker` server.
-
-use std::{error::Error, process::ExitCode};
-
-use clap::Parser;
-use readyline_backend_tracker::{BackendTracker, TrackerOptions};
-use readyline_serve::{
-    DeclaredCidrs, DialOptions, ListenOptions, Server, ServerAddress, TelemetryOptions, run_main,
-};
+//! The `backend-tracker` server as a binary of its own.
 
 /// glibc's allocator fragments as Pods are replaced, and the process then grows by the minute.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Probes starting backends and streams their readiness to routers.
-#[derive(Debug, Parser)]
-#[command(
-    name = "backend-tracker",
-    version,
-    after_help = "Example:\n  backend-tracker --state 127.0.0.1:7472 --declared-cidrs 127.0.0.0/8"
-)]
-struct Flags {
-    #[command(flatten)]
-    listen: ListenOptions<7473>,
-
-    /// Where revision-state listens
-    #[arg(
-        long,
-        env = "READYLINE_STATE",
-        value_name = "HOST:PORT",
-        default_value = "127.0.0.1:7472"
-    )]
-    state: ServerAddress,
-
-    #[command(flatten)]
-    cidrs: DeclaredCidrs,
-
-    #[command(flatten)]
-    tracker: TrackerOptions,
-
-    #[command(flatten, next_help_heading = "Calling revision-state")]
-    dial: DialOptions,
-
-    #[command(flatten)]
-    telemetry: TelemetryOptions,
-}
-
-fn main() -> ExitCode {
-    let flags = Flags::parse();
-    run_main("backend-tracker", &flags.telemetry.clone(), serve(flags))
-}
-
-async fn serve(flags: Flags) -> Result<(), Box<dyn Error>> {
-    let state = flags.dial.channel(&flags.state)?;
-    let mut server = Server::bind(&flags.listen).await?;
-    let tracker = BackendTracker::add_to(&mut server, &flags.tracker, state, flags.cidrs).await?;
-    tokio::try_join!(async { Ok::<_, Box<dyn Error>>(server.serve().await?) }, async {
-        Ok(tracker.run().await?)
-    })?;
-    Ok(())
+fn main() -> std::process::ExitCode {
+    readyline_backend_tracker::main()
 }

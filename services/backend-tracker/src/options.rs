@@ -49,6 +49,20 @@ pub struct TrackerOptions {
     )]
     pub(crate) early_routing: EarlyRouting,
 
+    /// Have the kubelet probe a Pod as soon as it would pass, by patching one annotation. Needs patch on pods/status
+    #[arg(long, env = "READYLINE_NUDGE_KUBELET", requires = "kubernetes")]
+    pub(crate) nudge_kubelet: bool,
+
+    /// The most nudges a second, over all Pods
+    #[arg(
+        long,
+        env = "READYLINE_NUDGE_WRITES",
+        value_name = "N",
+        default_value = "50",
+        requires = "nudge_kubelet"
+    )]
+    pub(crate) nudge_writes: NonZeroU32,
+
     /// The most fast retries a second, over all backends, after a refused connection
     #[arg(long, env = "READYLINE_REFUSED_BUDGET", value_name = "N", default_value = "20000")]
     pub(crate) refused_budget: NonZeroU32,

@@ -63,7 +63,10 @@ impl FeatureGate {
     pub(crate) const H2C_PROBE: Self = Self::alpha("H2CContainerProbe", 37);
     pub(crate) const GRPC_TLS: Self = Self::alpha("GRPCContainerProbeTLS", 37);
 
-    const ALL: [Self; 11] = [
+    /// Its prober has no trigger for a nudge. That it is on in 1.38 is as proposed.
+    pub(crate) const SCOPED_PROBES: Self = Self::alpha("ContainerScopedProbes", 38).on(38);
+
+    const ALL: [Self; 12] = [
         Self::READINESS_GATES,
         Self::STARTUP_PROBE,
         Self::EXEC_TIMEOUT,
@@ -75,6 +78,7 @@ impl FeatureGate {
         Self::RESTART_RULES,
         Self::H2C_PROBE,
         Self::GRPC_TLS,
+        Self::SCOPED_PROBES,
     ];
 
     const fn alpha(name: &'static str, minor: u16) -> Self {

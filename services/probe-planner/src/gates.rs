@@ -15,7 +15,9 @@ use crate::{
 
 /// Stored plans are compiled again when this differs, so change it with any change to this file
 /// that gives some model another plan.
-pub(crate) const PLANNER_VERSION: &str = "1";
+pub(crate) const PLANNER_VERSION: &str = "2";
+
+const ISTIO_PROXY: &str = "istio-proxy";
 
 pub(crate) fn plan(model: &ProbeModel) -> Plan {
     let queue_proxy = model
@@ -25,7 +27,8 @@ pub(crate) fn plan(model: &ProbeModel) -> Plan {
     let (serving_port, traffic_ports) = ports(model, queue_proxy);
     let mut plan = Plan { serving_port, traffic_ports, ..Plan::default() };
     let connecting = serving_container(model, serving_port)
-        .filter(|_| serving_port != 0 && !is_covered(model, serving_port));
+        .filter(|_| serving_port != 0 && !is_covered(model, serving_port))
+        .filter(|serving| !is_probed_through_istio(model, serving));
 
     for container in &model.containers {
         let is =
@@ -129,6 +132,15 @@ fn is_covered(model: &ProbeModel, port: i32) -> bool {
     })
 }
 
+/// Whether Istio's injector has rewritten the container's readiness probe. The proxy's agent then
+/// runs the original from inside the pod, where no mesh makes a closed port look open.
+fn is_probed_through_istio(model: &ProbeModel, container: &Container) -> bool {
+    let handler = container.readiness_probe.as_ref().and_then(|probe| probe.handler.as_ref());
+    let path = format!("/app-health/{}/readyz", container.name);
+    matches!(handler, Some(Handler::HttpGet(get)) if get.path == path && get.host.is_empty())
+        && model.containers.iter().any(|other| other.name == ISTIO_PROXY)
+}
+
 fn judge(model: &ProbeModel, probe: &Probe) -> (Judge, &'static str) {
     let reason = match (&probe.handler, target(probe)) {
         (Some(Handler::Exec(_)), _) => "Only the kubelet can run a command in the container.",
@@ -224,13 +236,15 @@ fn condition_gate(condition: &str) -> Gate {
 }
 
 /// The connect gate counts as a probe where it is all there is, and for Knative, where it stands
-/// for queue-proxy's own check.
+/// for queue-proxy's own check. One that waits for the kubelet always counts.
 fn early_routing(model: &ProbeModel, gates: &[Gate]) -> EarlyRouting {
     let is_probe = |gate: &Gate| matches!(gate.kind(), GateKind::Startup | GateKind::Readiness);
     let counts_connect = model.knative.is_some() || !gates.iter().any(is_probe);
-    let counted = gates
-        .iter()
-        .filter(|gate| is_probe(gate) || counts_connect && gate.kind() == GateKind::Connect);
+    let counted = gates.iter().filter(|gate| {
+        is_probe(gate)
+            || gate.kind() == GateKind::Connect
+                && (counts_connect || gate.judge() == Judge::Kubelet)
+    });
     let has = |judge| counted.clone().any(|gate| gate.judge() == judge);
     if model.early_routing_off || !has(Judge::Tracker) {
         EarlyRouting::None

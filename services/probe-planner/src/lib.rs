@@ -6,7 +6,7 @@
 //!                                  knative)      +-> diagnose, timeline
 //! ```
 //!
-//! Only `service` does I/O. This crate serves Readyline's own binaries and makes no promise to
+//! Only `service` and `program` do I/O. This crate serves Readyline's own binaries and makes no promise to
 //! other programs, which should call the `ProbePlanner` gRPC service.
 
 mod admission;
@@ -23,6 +23,8 @@ mod kubernetes;
 mod limits;
 mod manifest;
 mod model;
+mod nudges;
+mod program;
 mod render;
 mod service;
 mod timeline;
@@ -32,4 +34,5 @@ pub use document::file_text;
 pub use error::Error;
 pub use findings::{Code, Level};
 pub use limits::{INPUT_BYTES, Limit};
+pub use program::main;
 pub use service::add_to;

@@ -1,30 +1,5 @@
-//! `probe-planner`: serves the `ProbePlanner` gRPC service.
+//! The `probe-planner` server as a binary of its own.
 
-use std::process::ExitCode;
-
-use clap::Parser;
-use readyline_serve::{ListenOptions, Server, TelemetryOptions, run_main};
-
-/// Compiles container specs into probe plans and finds probes that cannot work. Keeps no state.
-#[derive(Debug, Parser)]
-#[command(
-    name = "probe-planner",
-    version,
-    after_help = "Example:\n  probe-planner --listen 127.0.0.1:7471"
-)]
-struct Options {
-    #[command(flatten)]
-    listen: ListenOptions<7471>,
-
-    #[command(flatten)]
-    telemetry: TelemetryOptions,
-}
-
-fn main() -> ExitCode {
-    let options = Options::parse();
-    run_main("probe-planner", &options.telemetry, async {
-        let mut server = Server::bind(&options.listen).await?;
-        readyline_probe_planner::add_to(&mut server);
-        Ok(server.serve().await?)
-    })
+fn main() -> std::process::ExitCode {
+    readyline_probe_planner::main()
 }

@@ -12,10 +12,14 @@ use crate::{
     diagnose::Subject,
     gates::serving_container,
     manifest::spec::{self, Container, ProbeKind, Timing},
+    nudges,
 };
 
 /// The tracker's pace for requests that the application must answer.
 const FAST_PACE_SECONDS: f64 = 0.02;
+
+/// Just after containers start, the kubelet acts on a nudge at its next listing of them.
+const NUDGE_DELAY: Range = Range { earliest: 0.0, latest: 1.0 };
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Range {
@@ -72,9 +76,13 @@ pub(crate) fn of(subject: &Subject<'_>, never_ready: bool) -> Timeline {
     let queued = queued.and_then(|probe| notices_hang(probe, cluster));
     let killed = noticed_by(ProbeKind::Liveness);
     let unrouted = [noticed_by(ProbeKind::Readiness), queued, killed];
+    let no_gain = nudges::obstacle(subject);
+    let nudged = |all: Routable| if no_gain.is_some() { all.kubernetes } else { all.nudged };
     Timeline {
-        kubernetes_routable: routable.map(|(kubernetes, _)| kubernetes.into()),
-        readyline_routable: routable.map(|(_, readyline)| readyline.into()),
+        kubernetes_routable: routable.map(|all| all.kubernetes.into()),
+        readyline_routable: routable.map(|all| all.readyline.into()),
+        nudged_routable: routable.map(|all| nudged(all).into()),
+        no_nudge_gain: no_gain.filter(|_| !never_ready).unwrap_or_default(),
         slow_start_killed: killers
             .map(|timing| by_kubelet(timing, Range::default(), timing.failure_threshold))
             .reduce(Range::min)
@@ -122,8 +130,16 @@ fn by_tracker(probe: &Probe, from: Range) -> Range {
         .plus(Range::at(f64::from(probe.success_threshold - 1) * spacing))
 }
 
-/// When Kubernetes, and when Readyline, routes to a pod whose containers are up at once.
-fn routable(subject: &Subject<'_>) -> (Range, Range) {
+/// When a pod whose containers are up at once is routed to.
+#[derive(Clone, Copy)]
+struct Routable {
+    kubernetes: Range,
+    /// By Kubernetes, if a nudge can gain.
+    nudged: Range,
+    readyline: Range,
+}
+
+fn routable(subject: &Subject<'_>) -> Routable {
     let Subject { admitted, model, plan, cluster, .. } = *subject;
     let tracked: HashSet<(&str, GateKind)> = (plan.gates.iter())
         .filter(|gate| gate.judge() == Judge::Tracker && plan.early_routing() != EarlyRouting::None)
@@ -139,6 +155,10 @@ fn routable(subject: &Subject<'_>) -> (Range, Range) {
         .map_or(Range::default(), |probe| passed(probe, Range::default()));
     let (mut kubernetes, mut readyline, mut start) =
         (queue_proxy, Range::default(), Range::default());
+    let connecting = (plan.gates.iter())
+        .find(|gate| gate.kind() == GateKind::Connect && gate.judge() == Judge::Kubelet);
+    // When every container has started, and every readiness probe would pass.
+    let mut nudgeable = Range::default();
     let those = |native| {
         (model.containers.iter().zip(admitted.kubelet_spec().running_containers()))
             .filter(move |(container, _)| container.native_sidecar == native)
@@ -163,6 +183,12 @@ fn routable(subject: &Subject<'_>) -> (Range, Range) {
                 started = kubelet;
             }
         }
+        // The kubelet passes this gate by calling the container ready.
+        if connecting.is_some_and(|gate| gate.container == container.name) {
+            ours = ours.max(kubelet);
+        }
+        let would_pass = container.readiness_probe.as_ref().map(|probe| by_tracker(probe, started));
+        nudgeable = nudgeable.max(start.plus(would_pass.unwrap_or(started)));
         kubernetes = kubernetes.max(start.plus(kubelet));
         readyline = readyline.max(start.plus(ours));
         // The kubelet starts the next container only once a native sidecar has started.
@@ -170,7 +196,7 @@ fn routable(subject: &Subject<'_>) -> (Range, Range) {
             start = start.plus(started);
         }
     }
-    (kubernetes, readyline)
+    Routable { kubernetes, nudged: nudgeable.plus(NUDGE_DELAY).min(kubernetes), readyline }
 }
 
 /// A hung process's port still accepts connections, so a TCP probe never notices. Nor does a

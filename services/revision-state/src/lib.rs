@@ -13,6 +13,7 @@ mod maintain;
 mod options;
 mod origins;
 mod planner;
+mod program;
 mod revisions;
 mod rules;
 mod startups;
@@ -24,7 +25,7 @@ use std::time::SystemTime;
 use readyline_proto::{limits, v1::revision_state_server::RevisionStateServer};
 use readyline_serve::{Channel, DeclaredCidrs, Health, Server};
 
-pub use crate::{options::StoreOptions, store::OpenError};
+pub use crate::{options::StoreOptions, program::main, store::OpenError};
 use crate::{planner::Planner, store::Store};
 
 /// The service, with its store open.

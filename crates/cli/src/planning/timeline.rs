@@ -5,13 +5,18 @@ use std::io::{self, Write};
 use anstyle::Style;
 use readyline_proto::v1::{TimeRange, Timeline};
 
-use super::table::{DIM, KUBELET, TRACKER};
+use super::{
+    output::inert,
+    table::{DIM, KUBELET, TRACKER},
+};
 
 const WIDTH: usize = 32;
+const NUDGED: &str = "Kubernetes, nudged";
 
 pub(super) fn draw(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
     let rows = [
         ("Kubernetes routes", timeline.kubernetes_routable, KUBELET),
+        (NUDGED, timeline.nudged_routable, KUBELET),
         ("Readyline routes", timeline.readyline_routable, TRACKER),
         ("A slow start is killed", timeline.slow_start_killed, Style::new()),
         ("A hang stops traffic", timeline.hang_unrouted, Style::new()),
@@ -28,11 +33,14 @@ pub(super) fn draw(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
             (cell(range.earliest_seconds()), cell(range.latest_seconds()) + 1)
         });
         let (wait, bar, rest) = ("·".repeat(first), "█".repeat(end - first), WIDTH - end);
+        let words = match timeline.no_nudge_gain.as_str() {
+            why if label == NUDGED && !why.is_empty() => format!("no gain: {}", inert(why)),
+            _ => in_words(range),
+        };
         writeln!(
             out,
-            "  {label:22}  {DIM}{wait}{DIM:#}{style}{bar}{style:#}{:rest$}  {}",
-            "",
-            in_words(range)
+            "  {label:22}  {DIM}{wait}{DIM:#}{style}{bar}{style:#}{:rest$}  {words}",
+            ""
         )?;
     }
     writeln!(out)

@@ -5,8 +5,9 @@ use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 use readyline_proto::WorkloadName;
 
 use super::{
-    BackendView, Gate, Identity, Startup, Time, Uid,
+    BackendView, Gate, Identity, NudgeEffect, Startup, Time, Uid,
     budget::{Budgets, Claim},
+    nudge::{Nodes, Queue, Ticket},
     pace::Lane,
 };
 
@@ -37,6 +38,10 @@ pub(crate) enum Output {
     Settled(Arc<WorkloadName>),
     /// For the history: a Pod has turned Ready.
     Started(Startup),
+    /// The kubelet has passed a Pod that was nudged.
+    Nudged(Arc<Identity>, NudgeEffect),
+    /// These are now the nodes on which nudges bring nothing.
+    IgnoringNudges(Vec<Arc<str>>),
 }
 
 /// What all backends share.
@@ -44,24 +49,31 @@ pub(crate) enum Output {
 pub(super) struct Shared {
     pub(super) budgets: Budgets,
     pub(super) outputs: VecDeque<Output>,
+    pub(super) nudge_queue: Queue,
+    pub(super) nodes: Nodes,
     probes_ordered: u64,
 }
 
 impl Shared {
     pub(super) fn new(budgets: Budgets) -> Self {
-        Self { budgets, outputs: VecDeque::new(), probes_ordered: 0 }
+        let (nudge_queue, nodes) = Default::default();
+        Self { budgets, outputs: VecDeque::new(), nudge_queue, nodes, probes_ordered: 0 }
+    }
+
+    pub(super) fn announce_nodes(&mut self) {
+        self.outputs.push_back(Output::IgnoringNudges(self.nodes.marked()));
     }
 }
 
 /// The time, and the means to probe one backend.
 pub(super) struct Context<'a> {
     pub(super) now: Time,
-    identity: &'a Identity,
+    identity: &'a Arc<Identity>,
     shared: &'a mut Shared,
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(identity: &'a Identity, now: Time, shared: &'a mut Shared) -> Self {
+    pub(super) fn new(identity: &'a Arc<Identity>, now: Time, shared: &'a mut Shared) -> Self {
         Self { now, identity, shared }
     }
 
@@ -77,6 +89,29 @@ impl<'a> Context<'a> {
 
     pub(super) fn record_startup(&mut self, startup: Startup) {
         self.shared.outputs.push_back(Output::Started(startup));
+    }
+
+    pub(super) fn queue_nudge(&mut self) -> Ticket {
+        self.shared.nudge_queue.push(self.identity.workload.namespace(), self.identity.uid.clone())
+    }
+
+    pub(super) fn unqueue_nudge(&mut self, ticket: Ticket) {
+        self.shared.nudge_queue.remove(self.identity.workload.namespace(), ticket);
+    }
+
+    /// See [`Nodes::allow`].
+    pub(super) fn node_takes_nudge(&mut self, gives_evidence: bool) -> bool {
+        self.shared.nodes.allow(&self.identity.node, gives_evidence, self.now)
+    }
+
+    pub(super) fn record_node_evidence(&mut self, is_hit: bool) {
+        if self.shared.nodes.record(&self.identity.node, is_hit, self.now) {
+            self.shared.announce_nodes();
+        }
+    }
+
+    pub(super) fn record_nudge_effect(&mut self, effect: NudgeEffect) {
+        self.shared.outputs.push_back(Output::Nudged(self.identity.clone(), effect));
     }
 
     pub(super) fn cancel_probe(&mut self, id: ProbeId) {

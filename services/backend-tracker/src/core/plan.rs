@@ -22,6 +22,8 @@ pub(crate) struct Gate {
     pub(crate) condition: String,
     /// How the tracker probes it. `None` if the tracker is not its judge.
     pub(crate) action: Option<Action>,
+    /// It runs a command in the container.
+    pub(crate) is_exec: bool,
     pub(crate) timing: Timing,
     /// What is checked, for people.
     pub(crate) target: String,
@@ -103,6 +105,7 @@ impl From<v1::Gate> for Gate {
         Self {
             target: describe(kind, &gate.condition_type, probe.handler.as_ref()),
             timing: Timing::from(&probe),
+            is_exec: matches!(probe.handler, Some(Handler::Exec(_))),
             action: probe.handler.filter(|_| ours && !probe.has_unknown_fields).and_then(action),
             id: gate.id,
             container: gate.container,

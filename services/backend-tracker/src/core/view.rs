@@ -7,7 +7,7 @@ use readyline_proto::{
     v1::{BackendSource, GateState, Port, Reason},
 };
 
-use super::{Gate, Outcome, Time};
+use super::{Gate, NudgeView, Outcome, Time};
 
 /// A Pod's UID, or a declared backend's.
 pub(crate) type Uid = Arc<str>;
@@ -100,6 +100,7 @@ pub(crate) struct Explanation {
     pub(crate) gates: Vec<GateView>,
     /// A declared backend's, if it has one.
     pub(crate) instance: String,
+    pub(crate) nudge: Option<NudgeView>,
 }
 
 #[derive(Debug)]

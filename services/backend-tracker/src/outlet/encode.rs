@@ -4,14 +4,14 @@ use readyline_proto::{
     WorkloadName,
     time::{Timestamp, to_timestamp},
     v1::{
-        Backend, BackendExplanation, GateStatus, Judge, ProbeOutcome, ProbeResult, Reason,
-        WorkloadStatus,
+        Backend, BackendExplanation, GateStatus, Judge, NudgeCounts, NudgeState, NudgeStatus,
+        ProbeOutcome, ProbeResult, Reason, WorkloadStatus,
     },
 };
 
 use crate::{
     clock::Clock,
-    core::{BackendView, Explanation, GateView, Outcome, Time},
+    core::{BackendView, Explanation, GateView, NudgeProgress, NudgeView, Outcome, Time},
 };
 
 pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
@@ -37,12 +37,38 @@ pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
 }
 
 pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExplanation {
-    let Explanation { view, gates, instance } = explanation;
+    let Explanation { view, gates, instance, nudge } = explanation;
     BackendExplanation {
         backend: Some(backend(view, clock)),
         gates: gates.iter().map(|gate| gate_status(gate, clock)).collect(),
         instance: instance.clone(),
         blocking_gate: view.status.gate.as_ref().map(|gate| gate.id.clone()).unwrap_or_default(),
+        nudge: nudge.as_ref().map(nudge_status),
+    }
+}
+
+fn nudge_status(view: &NudgeView) -> NudgeStatus {
+    use NudgeProgress as Progress;
+    let state = match view.progress {
+        Progress::OptedOut | Progress::Unsafe(_) | Progress::Skipped => NudgeState::Withheld,
+        Progress::Stale | Progress::AwaitingStart | Progress::AwaitingGate(_) => {
+            NudgeState::Waiting
+        }
+        Progress::Queued => NudgeState::Queued,
+        Progress::InFlight => NudgeState::Sending,
+        Progress::Attempted if view.failure.is_some() => NudgeState::Failed,
+        Progress::Attempted => NudgeState::Stored,
+        Progress::Ended(effect) if effect.has_followed() => NudgeState::Followed,
+        Progress::Ended(_) => NudgeState::NotFollowed,
+    };
+    NudgeStatus {
+        state: state.into(),
+        message: view.to_string(),
+        attempts: view.attempts.into(),
+        ready_after: match view.progress {
+            Progress::Ended(effect) => Some(effect.ready_after.into()),
+            _ => None,
+        },
     }
 }
 
@@ -50,6 +76,7 @@ pub(super) fn workload_status<'a>(
     workload: &WorkloadName,
     views: impl Iterator<Item = &'a BackendView> + Clone,
     stale: bool,
+    nudges: Option<NudgeCounts>,
 ) -> WorkloadStatus {
     let count = |is: fn(&BackendView) -> bool| {
         i32::try_from(views.clone().filter(|view| is(view)).count()).ok()
@@ -61,6 +88,7 @@ pub(super) fn workload_status<'a>(
         waiting: count(|view| !view.status.is_ready() && !is_ending(view)),
         ending: count(is_ending),
         stale: Some(stale),
+        nudges,
     }
 }
 

@@ -1,10 +1,11 @@
 //! How the core's verdicts reach routers: a hub that holds the latest state, and the outlets
-//! that read from it.
+//! that read from it. The nudger reaches the routers that read only Kubernetes.
 
 mod backlog;
 mod coverage;
 mod encode;
 mod hub;
+mod nudger;
 mod service;
 mod slices;
 mod stream;
@@ -14,6 +15,7 @@ mod xds;
 
 pub(crate) use coverage::{Coverage, FIRST_LIST, FIRST_SYNC, Source};
 pub(crate) use hub::Hub;
+pub(crate) use nudger::{NudgeOutcome, Nudger};
 pub(crate) use service::Service;
 pub(crate) use slices::{SliceOptions, SliceWriter};
 pub(crate) use xds::Ads;

@@ -26,11 +26,12 @@ pub(crate) struct Service {
     inputs: mpsc::Sender<Input>,
     clock: Clock,
     streams: Pool,
+    nudging: bool,
 }
 
 impl Service {
-    pub(crate) fn new(hub: Hub, inputs: mpsc::Sender<Input>, clock: Clock) -> Self {
-        Self { hub, inputs, clock, streams: Pool::new(MAX_STREAMS, "streams of backends") }
+    pub(crate) fn new(hub: Hub, inputs: mpsc::Sender<Input>, clock: Clock, nudging: bool) -> Self {
+        Self { hub, inputs, clock, streams: Pool::new(MAX_STREAMS, "streams of backends"), nudging }
     }
 }
 
@@ -102,6 +103,12 @@ impl BackendTracker for Service {
             next_page_token,
             stale,
             stale_reason: self.hub.stale_reason(stale),
+            nudging: self.nudging,
+            // Nodes are in no namespace, so only a caller who may read all learns of them.
+            nodes_ignoring_nudges: match scope {
+                Scope::Everything => self.hub.nodes_ignoring_nudges(),
+                _ => Vec::new(),
+            },
         }))
     }
 }

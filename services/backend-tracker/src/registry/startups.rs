@@ -64,7 +64,7 @@ impl Registry {
 }
 
 fn encode(startup: &Startup, clock: Clock) -> v1::Startup {
-    let Startup { identity, instances, routable_after, ready_after, .. } = startup;
+    let Startup { identity, instances, routable_after, ready_after, nudged, .. } = startup;
     let revision = identity.workload.revision_name(&identity.revision_id);
     v1::Startup {
         name: format!("{revision}/startups/{}-{instances:016x}", identity.uid),
@@ -77,5 +77,8 @@ fn encode(startup: &Startup, clock: Clock) -> v1::Startup {
         saved: Some(ready_after.saturating_sub(*routable_after).into()),
         observed: startup.observed,
         withdrawn: startup.withdrawn,
+        nudges: nudged.map_or(0, |effect| effect.nudges.into()),
+        nudge_to_ready: nudged.map(|effect| effect.ready_after.into()),
+        estimated_nudge_gain: nudged.and_then(|effect| effect.estimated_gain).map(Into::into),
     }
 }

@@ -5,6 +5,7 @@
 
 mod counts;
 mod journey;
+mod nudges;
 mod plans;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub(crate) use self::plans::{trace_plans, trace_registration};
 use self::{
     counts::{Counts, State, Withdrawal},
     journey::Journey,
+    nudges::NudgeMetrics,
 };
 use crate::{
     TrackerOptions,
@@ -40,6 +42,7 @@ const DELAY_SECONDS: [f64; 10] = [0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0
 const IDLE_JOURNEYS: usize = 1024;
 
 pub(crate) struct Telemetry {
+    pub(crate) nudges: NudgeMetrics,
     clock: Clock,
     counts: Arc<Counts>,
     mode: KeyValue,
@@ -79,6 +82,7 @@ impl Telemetry {
             histogram.with_unit("s").with_boundaries(buckets.into()).build()
         };
         Self {
+            nudges: NudgeMetrics::new(meter),
             time_to_routable: seconds(
                 "readyline.time_to_routable",
                 "From a Pod's containers running, or a backend's declaration, until it was routable",
@@ -86,7 +90,7 @@ impl Telemetry {
             ),
             time_saved: seconds(
                 "readyline.time_saved",
-                "How long before Ready a Pod was routable, or would have been",
+                "How long before Ready a Pod that was not nudged was routable, or would have been",
                 &START_SECONDS,
             ),
             publish_delay: seconds(
@@ -156,8 +160,11 @@ impl Telemetry {
         let routable_after_all = if observed { ready_after } else { routable_after };
         let source = KeyValue::new("source", "pod");
         self.time_to_routable.record(routable_after_all.as_secs_f64(), &[source]);
-        let saved = ready_after.saturating_sub(routable_after);
-        self.time_saved.record(saved.as_secs_f64(), std::slice::from_ref(&self.mode));
+        // A nudge brings Ready forward too, so the gap between the two is no longer the gain.
+        if startup.nudged.is_none() {
+            let saved = ready_after.saturating_sub(routable_after);
+            self.time_saved.record(saved.as_secs_f64(), std::slice::from_ref(&self.mode));
+        }
     }
 
     pub(crate) fn dropped_startup(&self) {
@@ -176,6 +183,7 @@ impl Telemetry {
     /// The core has no more outputs for now.
     pub(crate) fn finish_turn(&mut self, tracker: &Tracker) {
         self.counts.set_demand(tracker.retry_demand());
+        self.nudges.set_queued(tracker.queued_nudges());
         if let Some(tracer) = &self.tracer {
             for (journey, end) in self.ended.drain(..) {
                 let gates = || tracker.gates_of(&end.identity.uid, self.clock.now());

@@ -20,6 +20,11 @@ fn judges(plan: &Plan) -> String {
 fn each_gate_gets_its_judge() {
     let http = "containers: [{name: app, ports: [{containerPort: 80}], readinessProbe: {httpGet: {port: 80}}}]";
     let meshed = |spec: &str| annotated("readyline.dev/mesh: 'true'", spec);
+    // As Istio's injector rewrites the probe of `container`.
+    let agent = |container: &str, proxy: &str| {
+        let get = format!("{{port: 15020, path: /app-health/{container}/readyz}}");
+        app(&format!("readinessProbe: {{httpGet: {get}}}}}, {{name: {proxy}"))
+    };
     for (manifest, gates, early) in [
         (app(""), "app/connect:tracker", EarlyRouting::Full),
         (deployment("containers: [{name: app}]"), "", EarlyRouting::None),
@@ -56,6 +61,17 @@ fn each_gate_gets_its_judge() {
             EarlyRouting::None,
         ),
         (app("}, {name: istio-proxy"), "app/connect:kubelet", EarlyRouting::None),
+        (agent("app", "istio-proxy"), "app/readiness:tracker", EarlyRouting::Full),
+        (
+            agent("other", "istio-proxy"),
+            "app/readiness:tracker app/connect:kubelet",
+            EarlyRouting::Partial,
+        ),
+        (
+            agent("app", "linkerd-proxy"),
+            "app/readiness:tracker app/connect:kubelet",
+            EarlyRouting::Partial,
+        ),
         (
             annotated("readyline.dev/early-routing: 'off'", http),
             "app/readiness:tracker",

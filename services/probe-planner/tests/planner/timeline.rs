@@ -97,3 +97,47 @@ fn the_figures_are_those_of_the_pod_that_the_kubelet_gets() {
         assert_eq!(figures(manifest, cluster), expected, "{cluster}: {manifest}");
     }
 }
+
+#[test]
+fn a_connect_gate_that_the_kubelet_judges_is_waited_for() {
+    let meshed = app("readinessProbe: {httpGet: {port: 9000}}}, {name: linkerd-proxy");
+    assert!(figures(&meshed, "").starts_with("0-10 0-10 "));
+}
+
+#[test]
+fn the_nudged_row_knows_which_probes_and_kubelets_cannot_gain() {
+    let (http, exec) = ("httpGet: {port: web}", "exec: {command: [ok]}");
+    let readiness = |probe: &str| app(&format!("readinessProbe: {{{probe}}}"));
+    let started =
+        |more: &str| app(&format!("startupProbe: {{{http}}}, readinessProbe: {{{http}{more}}}"));
+    let plain = "containers: [{name: app, readinessProbe: {exec: {command: [ok]}}}]";
+    for (manifest, cluster, expected) in [
+        (readiness(http), "", "0-1 "),
+        (readiness(http), "1.22", "0-1 "),
+        (readiness(http), "1.37", "0-1 "),
+        (readiness(http), "1.38 kubelet=1.37", "0-1 "),
+        (readiness(http), "1.38 ContainerScopedProbes=disabled", "0-1 "),
+        (readiness(&format!("{exec}, initialDelaySeconds: 5")), "", "5-6 "),
+        (readiness(&format!("{http}, successThreshold: 3")), "", "20-21 "),
+        (started(", initialDelaySeconds: 30"), "", "30-31 "),
+        (knative("readinessProbe: {httpGet: {}}"), "", "0-1 "),
+        (readiness(http), "1.21", "0-10 a kubelet before 1.22"),
+        (readiness(http), "1.38", "0-10 a kubelet with ContainerScopedProbes"),
+        (app(""), "", "0-0 it has no readiness probe"),
+        (started(""), "", "0-20 no nudge hurries a startup probe"),
+        (
+            readiness(&format!("{exec}, successThreshold: 2")),
+            "",
+            "10-20 app/readiness needs several",
+        ),
+        (readiness("httpGet: {port: web, host: a.example}"), "", "0-10 the tracker cannot send"),
+        (deployment(&format!("hostNetwork: true, {plain}")), "", "0-10 it shares its node"),
+        (annotated("readyline.dev/early-routing: 'off'", plain), "", "0-10 early routing is off"),
+    ] {
+        let timeline = planned(&manifest, cluster).timeline.unwrap();
+        let (range, why) = (timeline.nudged_routable.unwrap(), timeline.no_nudge_gain);
+        let found = format!("{}-{} {why}", range.earliest_seconds(), range.latest_seconds());
+        assert!(found.starts_with(expected), "{found}: {cluster}: {manifest}");
+        assert_eq!(why.is_empty(), expected.ends_with(' '), "{found}: {cluster}: {manifest}");
+    }
+}

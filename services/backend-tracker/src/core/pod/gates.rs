@@ -30,8 +30,12 @@ impl Tracked {
         self.plan.as_ref().is_some_and(|plan| plan.admits_early)
     }
 
+    pub(super) fn wants_probes(&self) -> bool {
+        self.admits_early() || self.needs_hint()
+    }
+
     pub(super) fn is_probed(&self, gate: &Gate) -> bool {
-        self.admits_early() && gate.action.is_some() && gate.kind != GateKind::Liveness
+        gate.action.is_some() && gate.kind != GateKind::Liveness && self.wants_probes()
     }
 
     pub(super) fn check(&self, index: usize) -> Option<&Check> {

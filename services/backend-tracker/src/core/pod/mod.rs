@@ -1,7 +1,8 @@
 //! A Pod's way from starting to routable: `state` is what Kubernetes says, `gates` is the
-//! evidence, `rules` decides, `status` tells, and this joins them.
+//! evidence, `rules` decides, `status` tells, `nudges` hurries the kubelet, and this joins them.
 
 mod gates;
+mod nudges;
 mod rules;
 mod state;
 mod status;
@@ -10,10 +11,10 @@ use std::{mem, sync::Arc, time::Duration};
 
 use readyline_proto::v1::Reason;
 
-use self::rules::Loan;
 pub(crate) use self::state::{Container, FeedId, Pod, ReadyCondition};
+use self::{nudges::Nudges, rules::Loan};
 use super::{
-    Context, Identity, Outcome, Plan, Planned, ProbeId, Time, Warning,
+    Context, Identity, NudgeEffect, Outcome, Plan, Planned, ProbeId, Time, Warning,
     check::{Check, Regime},
     pace::RECHECK_INTERVAL,
 };
@@ -27,6 +28,8 @@ pub(super) struct Surroundings {
     pub(super) shared_address: bool,
     /// Early admissions are recorded and not published.
     pub(super) observing: bool,
+    /// The tracker may nudge kubelets.
+    pub(super) nudging: bool,
 }
 
 /// How a Pod started, for the history.
@@ -40,6 +43,7 @@ pub(crate) struct Startup {
     pub(crate) ready_after: Duration,
     pub(crate) observed: bool,
     pub(crate) withdrawn: bool,
+    pub(crate) nudged: Option<NudgeEffect>,
 }
 
 /// Where the current instances stand, as long as the Pod is not Ready.
@@ -77,6 +81,8 @@ pub(super) struct Tracked {
     /// When the tracker saw them all turn running. `None` if it was not watching then.
     witnessed_start: Option<Time>,
     admitted: Option<Time>,
+    /// Boxed, since most Pods are long Ready and have none.
+    nudges: Option<Box<Nudges>>,
 }
 
 impl Tracked {
@@ -93,6 +99,7 @@ impl Tracked {
             witnessed_start: (pod.is_running() && !pod.is_ready() && !surroundings.stale)
                 .then_some(now),
             admitted: None,
+            nudges: None,
             pod,
         };
         tracked.heed_the_kubelet(None);
@@ -129,6 +136,7 @@ impl Tracked {
             self.void_results(cx);
             (self.stage, self.since) = (Stage::Waiting, cx.now);
             (self.doubt, self.witnessed_start, self.admitted) = (None, None, None);
+            self.nudges = None;
         }
         if self.pod.is_running() && !(is_same && earlier.is_running()) && !self.surroundings.stale {
             self.witnessed_start = Some(cx.now);
@@ -177,6 +185,11 @@ impl Tracked {
     }
 
     pub(super) fn stop(&mut self, cx: &mut Context<'_>) {
+        self.stop_probes(cx);
+        self.unqueue_nudge(cx);
+    }
+
+    fn stop_probes(&mut self, cx: &mut Context<'_>) {
         self.checks.iter_mut().for_each(|check| check.stop(cx));
     }
 
@@ -201,10 +214,18 @@ impl Tracked {
         self.checks[index].record(&gate, outcome, regime, cx);
     }
 
-    /// Applies the rules, orders the probes that are due, and returns when something next is.
+    /// Applies the rules, orders the probes and the nudge that are due, and returns when something next is.
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) -> Option<Time> {
+        let deadlines = [self.advance_gates(cx), self.advance_nudges(cx)];
         if self.pod.is_ready() {
             self.record_startup(cx);
+        }
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn advance_gates(&mut self, cx: &mut Context<'_>) -> Option<Time> {
+        if self.pod.is_ready() {
+            // Kubernetes has taken over, and the stage stays as it was for the history.
         } else if let Stage::OnLoan(mut loan) = self.stage {
             loan.set_paused(self.surroundings.stale, cx.now);
             self.stage = self.early_is_a_loan(&loan, cx.now).unwrap_or(Stage::OnLoan(loan));
@@ -215,9 +236,9 @@ impl Tracked {
             (self.stage, self.admitted) = (Stage::OnLoan(Loan::new(plan, cx.now)), Some(cx.now));
         }
 
-        let Some(plan) = self.plan.clone().filter(|plan| plan.admits_early && self.may_probe())
+        let Some(plan) = self.plan.clone().filter(|_| self.may_probe() && self.wants_probes())
         else {
-            self.stop(cx);
+            self.stop_probes(cx);
             return None;
         };
         self.checks.resize_with(plan.gates.len(), || Check::new(false, self.since));
@@ -235,12 +256,13 @@ impl Tracked {
         let kept = self.admitted.filter(|_| matches!(self.stage, Stage::OnLoan(_)));
         cx.record_startup(Startup {
             identity: self.pod.identity.clone(),
-            instances: self.pod.instances().fold(0, |all, one| all.rotate_left(7) ^ one),
+            instances: self.pod.instances_digest(),
             running,
             routable_after: kept.unwrap_or(cx.now).since(running),
             ready_after: cx.now.since(running),
             observed: self.surroundings.observing,
             withdrawn: self.admitted.is_some() && kept.is_none(),
+            nudged: self.nudge_effect(),
         });
     }
 }

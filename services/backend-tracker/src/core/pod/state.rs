@@ -18,6 +18,10 @@ pub(crate) struct Pod {
     pub(crate) spec: Arc<Spec>,
     /// It is tracked for a label of its own, and not just for the namespace that it is in.
     pub(crate) opted_in: bool,
+    /// Its annotation switches early routing off, and nudges with it.
+    pub(crate) opted_out: bool,
+    /// The nudge that its annotation shows, if that was for its current instances.
+    pub(crate) nudge_attempt: Option<u8>,
     /// Whether its primary address is one that the tracker may dial.
     pub(crate) dialable: bool,
     /// Its annotation names a traffic port that it does not have.
@@ -76,8 +80,13 @@ impl Pod {
             && self.instances().eq(earlier.instances())
     }
 
-    pub(super) fn instances(&self) -> impl Iterator<Item = u64> {
+    fn instances(&self) -> impl Iterator<Item = u64> {
         self.containers.iter().map(|container| container.instance)
+    }
+
+    /// Tells this start from the same Pod's others, alike on every replica.
+    pub(crate) fn instances_digest(&self) -> u64 {
+        self.instances().fold(0, |all, one| all.rotate_left(7) ^ one)
     }
 
     /// Whether the Pod itself shows that Kubernetes has taken its readiness away. A tracker that

@@ -1,6 +1,7 @@
 //! Drives the core on a virtual clock that jumps from one deadline to the next.
 
 mod declared;
+mod nudges;
 mod pace;
 pub(crate) mod pods;
 mod random;
@@ -141,6 +142,13 @@ pub(crate) struct World {
     pub(crate) views: Vec<Arc<BackendView>>,
     settled_at: HashMap<String, Option<u64>>,
     pub(crate) startups: Vec<Startup>,
+    /// When each Pod was nudged, and with which attempt.
+    nudges: Vec<(u64, Uid, u8)>,
+    /// How the API server answers nudges at once: with this failure, if any. `None` leaves them in
+    /// the core's queue.
+    nudge_answer: Option<Option<Arc<str>>>,
+    effects: Vec<NudgeEffect>,
+    ignoring: Vec<Arc<str>>,
     /// The plan that the store gives every Pod's spec, if the store is up.
     store: Option<Arc<Plan>>,
 }
@@ -158,6 +166,10 @@ impl World {
             views: Vec::new(),
             settled_at: HashMap::new(),
             startups: Vec::new(),
+            nudges: Vec::new(),
+            nudge_answer: Some(None),
+            effects: Vec::new(),
+            ignoring: Vec::new(),
             store: None,
         }
     }
@@ -200,6 +212,12 @@ impl World {
         {
             self.tracker.handle_plan(&spec, &Planned { revision_id: "r".into(), plan }, self.now);
         }
+        while let Some(failure) = self.nudge_answer.clone()
+            && let Some(order) = self.tracker.poll_nudge(self.now)
+        {
+            self.nudges.push((millis(self.now), order.identity.uid.clone(), order.value.attempt));
+            self.tracker.handle_nudged(&order, failure, self.now);
+        }
         while let Some(output) = self.tracker.poll_output() {
             match output {
                 Output::Probe(order) => {
@@ -210,6 +228,8 @@ impl World {
                     self.in_flight.insert((self.now + takes, order.id), (order, outcome));
                 }
                 Output::Started(startup) => self.startups.push(startup),
+                Output::Nudged(_, effect) => self.effects.push(effect),
+                Output::IgnoringNudges(nodes) => self.ignoring = nodes,
                 Output::Cancel(_) => self.cancelled += 1,
                 Output::Updated(view) | Output::Removed(view) => self.views.push(view),
                 Output::Unsettled(workload) => {

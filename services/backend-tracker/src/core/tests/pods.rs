@@ -6,8 +6,8 @@ use readyline_proto::v1::GateState;
 
 use super::*;
 
-const STARTUP: &str = "app/startup";
-const READINESS: &str = "app/readiness";
+pub(super) const STARTUP: &str = "app/startup";
+pub(super) const READINESS: &str = "app/readiness";
 const BLOCKED: Outcome = Outcome::Failed(Failure::ConnectTimeout);
 
 /// A Pod of default/web with one running container, `app`, that the kubelet has not passed.
@@ -24,6 +24,8 @@ pub(crate) fn pod(uid: &str) -> Pod {
         identity: Arc::new(identity),
         feed: 0,
         opted_in: true,
+        opted_out: false,
+        nudge_attempt: None,
         dialable: true,
         has_unknown_port: false,
         terminating: false,
@@ -34,12 +36,12 @@ pub(crate) fn pod(uid: &str) -> Pod {
     }
 }
 
-fn container(name: &str, instance: u64, second: u64) -> Container {
+pub(super) fn container(name: &str, instance: u64, second: u64) -> Container {
     let running = Some((second as i64, at(second * 1000)));
     Container { name: name.into(), instance, running, started: false, ready: false }
 }
 
-fn changed(pod: &Pod, change: impl FnOnce(&mut Pod)) -> Pod {
+pub(super) fn changed(pod: &Pod, change: impl FnOnce(&mut Pod)) -> Pod {
     let mut pod = pod.clone();
     change(&mut pod);
     pod
@@ -52,7 +54,7 @@ pub(crate) fn ready(pod: &Pod) -> Pod {
     })
 }
 
-fn with_addresses(pod: &Pod, addresses: &[&str]) -> Pod {
+pub(super) fn with_addresses(pod: &Pod, addresses: &[&str]) -> Pod {
     let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
     changed(pod, |pod| Arc::make_mut(&mut pod.identity).addresses = addresses)
 }
@@ -83,7 +85,7 @@ impl World {
         self
     }
 
-    fn lose_watch(&mut self) -> &mut Self {
+    pub(super) fn lose_watch(&mut self) -> &mut Self {
         self.tracker.handle_feed_lost(0, self.now);
         self
     }
@@ -93,7 +95,7 @@ impl World {
     }
 }
 
-fn passing(_: &str, _: &str, _: u64) -> Outcome {
+pub(super) fn passing(_: &str, _: &str, _: u64) -> Outcome {
     PASS
 }
 

@@ -1,6 +1,7 @@
 //! All backends: their index, their timers, and what routers were last told of each.
 
 mod declarations;
+mod nudges;
 mod pods;
 
 use std::{
@@ -30,6 +31,7 @@ pub(crate) enum EarlyRouting {
 #[derive(Debug)]
 pub(crate) struct Tracker {
     early_routing: EarlyRouting,
+    nudging: bool,
     by_uid: HashMap<Uid, Backend>,
     by_workload: HashMap<Arc<WorkloadName>, Workload>,
     /// The Pods that have not finished, by their primary address.
@@ -79,6 +81,7 @@ impl Tracker {
     pub(crate) fn new(budgets: Budgets, early_routing: EarlyRouting) -> Self {
         Self {
             early_routing,
+            nudging: false,
             by_uid: HashMap::new(),
             by_workload: HashMap::new(),
             pods_by_address: BTreeSet::new(),
@@ -111,13 +114,20 @@ impl Tracker {
 
     pub(crate) fn handle_timeout(&mut self, now: Time) {
         self.specs.queue_retries(now);
+        if self.shared.nodes.sweep(now) {
+            self.shared.announce_nodes();
+        }
         while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             self.advance(&uid, now, now);
         }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|(at, _)| *at).into_iter().chain(self.specs.next_retry()).min()
+        let backends = self.timers.first().map(|(at, _)| *at);
+        [backends, self.specs.next_retry(), self.shared.nodes.next_sweep()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(crate) fn poll_output(&mut self) -> Option<Output> {
@@ -149,13 +159,15 @@ impl Tracker {
         let uids = self.by_workload.get(workload).map(|w| w.uids.range::<str, _>(range));
         uids.into_iter().flatten().filter_map(move |uid| {
             let backend = self.by_uid.get(uid)?;
-            let (gates, instance) = match &backend.rules {
+            let (gates, instance, nudge) = match &backend.rules {
                 Rules::Declared(declared) => {
-                    (declared.explain(now), declared.instance().to_owned())
+                    (declared.explain(now), declared.instance().to_owned(), None)
                 }
-                Rules::Pod(tracked) => (tracked.explain(now), String::new()),
+                Rules::Pod(tracked) => {
+                    (tracked.explain(now), String::new(), tracked.explain_nudges(now))
+                }
             };
-            Some(Explanation { view: backend.published.clone()?, gates, instance })
+            Some(Explanation { view: backend.published.clone()?, gates, instance, nudge })
         })
     }
 
@@ -233,6 +245,7 @@ impl Tracker {
             && self.by_workload.is_empty()
             && self.pods_by_address.is_empty()
             && self.timers.is_empty()
+            && self.queued_nudges() == 0
             && self.shared.budgets.is_unclaimed()
     }
 }

@@ -203,6 +203,7 @@ impl Tracker {
             shared_address: claim(pod)
                 .is_some_and(|address| self.claimants(address).nth(1).is_some()),
             observing: self.early_routing == EarlyRouting::Observe,
+            nudging: self.nudging,
         }
     }
 

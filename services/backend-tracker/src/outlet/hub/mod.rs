@@ -12,7 +12,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use readyline_proto::{WorkloadName, v1::WorkloadStatus};
+use readyline_proto::{
+    WorkloadName,
+    v1::{NudgeCounts, WorkloadStatus},
+};
 use readyline_serve::lock;
 use tokio::sync::watch;
 
@@ -49,6 +52,7 @@ struct State {
     audiences: Audiences,
     subscriptions_made: SubscriberId,
     overflows: u64,
+    nodes_ignoring_nudges: Vec<Arc<str>>,
     standing_changes: watch::Sender<()>,
     workload_changes: watch::Sender<()>,
 }
@@ -57,6 +61,7 @@ struct State {
 struct Views {
     by_uid: HashMap<Uid, Arc<BackendView>>,
     pods: usize,
+    nudges: Option<Box<NudgeCounts>>,
 }
 
 impl Hub {
@@ -122,6 +127,26 @@ impl Hub {
         if state.coverage.set(source, outcome) {
             state.wake_all();
         }
+    }
+
+    /// For `status` alone, so no router is woken.
+    pub(crate) fn count_nudges(
+        &self,
+        workload: &WorkloadName,
+        count: impl FnOnce(&mut NudgeCounts),
+    ) {
+        if let Some(views) = self.lock().views_by_workload.get_mut(workload) {
+            count(views.nudges.get_or_insert_default());
+        }
+    }
+
+    /// Returns those that ignored nudges until now.
+    pub(crate) fn set_nodes_ignoring_nudges(&self, nodes: Vec<Arc<str>>) -> Vec<Arc<str>> {
+        std::mem::replace(&mut self.lock().nodes_ignoring_nudges, nodes)
+    }
+
+    pub(super) fn nodes_ignoring_nudges(&self) -> Vec<String> {
+        self.lock().nodes_ignoring_nudges.iter().map(ToString::to_string).collect()
     }
 
     pub(crate) fn add_feed(&self, feed: FeedId, namespace: String) {
@@ -197,7 +222,13 @@ impl Hub {
         let state = self.lock();
         let statuses = state.within(scope, after).take(limit).map(|(name, views)| {
             let is_current = state.staleness(&Scope::Workload((**name).clone())) == Ok(Some(false));
-            encode::workload_status(name, views.by_uid.values().map(|view| &**view), !is_current)
+            let nudges = views.nudges.as_deref().copied();
+            encode::workload_status(
+                name,
+                views.by_uid.values().map(|view| &**view),
+                !is_current,
+                nudges,
+            )
         });
         statuses.collect()
     }

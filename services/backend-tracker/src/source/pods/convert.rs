@@ -21,7 +21,8 @@ use super::{
     workload::Untracked,
 };
 use crate::core::{
-    self, FeedId, Hostname, Identity, NamedPort, Pod, ReadyCondition, Spec, SpecKey, Time, Uid,
+    self, FeedId, Hostname, Identity, NamedPort, NudgeValue, Pod, ReadyCondition, Spec, SpecKey,
+    Time, Uid,
 };
 
 impl PodObject {
@@ -60,9 +61,12 @@ impl PodObject {
             hostname: spec.hostname(),
         };
         let conditions = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
-        Ok(Pod {
+        let mut pod = Pod {
             feed,
             opted_in: metadata.labels.workload.is_some(),
+            // As for the planner, a mistyped value counts as off.
+            opted_out: metadata.annotations.early_routing.as_ref().is_some_and(|mode| mode != "on"),
+            nudge_attempt: None,
             dialable: identity.address().is_some_and(is_dialable),
             has_unknown_port: annotated().any(|port| port.is_none()),
             identity: Arc::new(identity),
@@ -75,7 +79,12 @@ impl PodObject {
                 .cloned()
                 .collect(),
             spec: Arc::new(spec_of(workload, &metadata, &spec)),
-        })
+        };
+        let nudge = metadata.annotations.nudge.as_deref().and_then(NudgeValue::parse);
+        let nudge =
+            nudge.filter(|nudge| nudge.instances == pod.instances_digest() && nudge.attempt > 0);
+        pod.nudge_attempt = nudge.map(|nudge| nudge.attempt);
+        Ok(pod)
     }
 }
 

@@ -71,6 +71,8 @@ pub(super) struct Annotations {
     pub(super) port: Option<String>,
     #[serde(rename = "readyline.dev/early-routing", skip_serializing_if = "Option::is_none")]
     pub(super) early_routing: Option<String>,
+    #[serde(rename = "readyline.dev/nudge", skip_serializing)]
+    pub(super) nudge: Option<String>,
     #[serde(rename = "readyline.dev/mesh", skip_serializing_if = "Option::is_none")]
     pub(super) mesh: Option<String>,
     #[serde(rename = "ambient.istio.io/redirection", skip_serializing_if = "Option::is_none")]

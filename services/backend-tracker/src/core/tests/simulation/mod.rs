@@ -1,5 +1,6 @@
 //! Seeded histories of Pods that start, crash, lose their nodes and pass their addresses on, seen
-//! through a watch that is late, lost and restarted. The oracle judges after every step.
+//! through a watch that is late, lost and restarted. The oracle judges after every step, and
+//! judges every nudge.
 //!
 //! `READYLINE_HISTORIES=1000000` runs more of them.
 
@@ -31,6 +32,9 @@ struct Simulation {
     /// Set while the watch is broken: when the tracker notices, and when it lists again.
     outage: Option<(u64, u64)>,
     replica: Replica,
+    /// Nudges on their way to the API server, each with when it arrives.
+    nudges: Vec<(u64, NudgeOrder)>,
+    nudges_sent: usize,
 }
 
 /// One tracker process, and the oracle that has seen all that it has.
@@ -42,11 +46,11 @@ struct Replica {
 }
 
 impl Replica {
-    fn new(now: u64) -> Self {
+    fn new(spec: &PodSpec, now: u64) -> Self {
         let mut oracle = Oracle::default();
         oracle.stale_since = Some(now);
         // Small budgets keep a history short; the pace has tests of its own.
-        let tracker = Tracker::new(budgets(12, 12), EarlyRouting::On);
+        let tracker = Tracker::new(budgets(12, 12), EarlyRouting::On).nudging(spec.is_nudged);
         Self { tracker, oracle, routable: BTreeMap::new(), in_flight: BTreeMap::new() }
     }
 }
@@ -73,7 +77,12 @@ fn plan_of(spec: &PodSpec) -> Arc<Plan> {
         ..Default::default()
     };
     gates.extend(spec.has_readiness_gate.then_some(GateSpec(condition)));
-    plan(gates)
+    let gates = plan(gates).gates.clone();
+    // As the planner has it: with exec probes alone, the connect gate admits nothing.
+    let mut probes =
+        gates.iter().filter(|g| matches!(g.kind, GateKind::Startup | GateKind::Readiness));
+    let admits_early = probes.clone().next().is_none() || probes.any(|gate| !gate.is_exec);
+    Arc::new(Plan { gates, ports: Arc::default(), admits_early })
 }
 
 fn to_pod(uid: usize, status: &PodStatus) -> Pod {
@@ -98,32 +107,47 @@ fn to_pod(uid: usize, status: &PodStatus) -> Pod {
     };
     Arc::make_mut(&mut pod.identity).addresses =
         status.ip.iter().map(|&ip| [127, 0, 0, ip].into()).collect();
+    let nudge = status.nudge.filter(|(instances, _)| *instances == pod.instances_digest());
+    pod.nudge_attempt = nudge.map(|(_, attempt)| attempt);
     pod
 }
 
 impl Simulation {
-    /// Returns how many Pods were admitted early.
-    fn run(seed: u64) -> Result<usize, String> {
+    /// Returns how many Pods were admitted early, and how many nudges were sent.
+    fn run(seed: u64) -> Result<(usize, usize), String> {
         let mut rng = Rng::with_seed(seed);
-        let (spec, replica) = (PodSpec::random(&mut rng), Replica::new(0));
+        let spec = PodSpec::random(&mut rng);
+        let replica = Replica::new(&spec, 0);
         let (pods, events) = (BTreeMap::new(), VecDeque::new());
-        let mut simulation =
-            Self { rng, now: 0, spec, pods, events, outage: Some((0, 0)), replica };
+        let mut simulation = Self {
+            rng,
+            now: 0,
+            spec,
+            pods,
+            events,
+            outage: Some((0, 0)),
+            replica,
+            nudges: Vec::new(),
+            nudges_sent: 0,
+        };
         let mut early = 0;
         for tick in (0..LENGTH).step_by(TICK as usize) {
             simulation.probe_until(tick)?;
             simulation.tick_pods();
             if simulation.rng.u8(0..120) == 0 {
                 early += simulation.replica.oracle.early_admissions;
-                (simulation.replica, simulation.outage) = (Replica::new(tick), Some((tick, tick)));
+                (simulation.replica, simulation.outage) =
+                    (Replica::new(&simulation.spec, tick), Some((tick, tick)));
+                simulation.nudges.clear();
             }
             simulation.tick_watch()?;
+            simulation.tick_writer()?;
         }
-        Ok(early + simulation.replica.oracle.early_admissions)
+        Ok((early + simulation.replica.oracle.early_admissions, simulation.nudges_sent))
     }
 
     fn tick_pods(&mut self) {
-        let Self { rng, now, spec, pods, events, .. } = self;
+        let Self { rng, now, spec, pods, .. } = self;
         let mut changes: Vec<(usize, Option<PodStatus>)> = Vec::new();
         let ip = rng.u8(1..=ADDRESSES);
         if rng.u8(0..4) == 0 && !pods.values().any(|pod| pod.status.ip == Some(ip)) {
@@ -139,12 +163,43 @@ impl Simulation {
             changes.extend((pod.status != before).then(|| (uid, Some(pod.status.clone()))));
             true
         });
-        for (uid, status) in changes {
-            // One Pod's events keep their order, but a deletion may trail another Pod's start.
-            let earlier = events.iter().filter(|event| event.1 == uid).map(|event| event.0).max();
-            let lateness = [0, 0, 0, 300, 2500][rng.usize(0..5)];
-            events.push_back(((*now + lateness).max(earlier.unwrap_or(0)), uid, status));
+        changes.into_iter().for_each(|(uid, status)| self.emit(uid, status));
+    }
+
+    /// One Pod's events keep their order, but a deletion may trail another Pod's start.
+    fn emit(&mut self, uid: usize, status: Option<PodStatus>) {
+        let earlier = self.events.iter().filter(|event| event.1 == uid).map(|event| event.0).max();
+        let lateness = [0, 0, 0, 300, 2500][self.rng.usize(0..5)];
+        self.events.push_back(((self.now + lateness).max(earlier.unwrap_or(0)), uid, status));
+    }
+
+    /// A writer that is often at its rate limit, to an API server that may be slow or refuse.
+    fn tick_writer(&mut self) -> Verdict {
+        let now = self.now;
+        while self.rng.u8(0..3) > 0
+            && let Some(order) = self.replica.tracker.poll_nudge(at(now))
+        {
+            let uid = order.identity.uid.parse().unwrap();
+            self.replica.oracle.judge_nudge(&self.spec, uid, order.value.attempt, now)?;
+            self.nudges.push((now + [0, 0, 200, 3000][self.rng.usize(0..4)], order));
+            self.nudges_sent += 1;
         }
+        let arrived: Vec<_> = self.nudges.extract_if(.., |(arrives, _)| *arrives <= now).collect();
+        for (_, order) in arrived {
+            let (uid, value) = (order.identity.uid.parse().unwrap(), order.value);
+            let pod = self.pods.get_mut(&uid).filter(|_| self.rng.u8(0..6) > 0);
+            let status = pod.map(|pod| {
+                pod.nudge((value.instances, value.attempt), now);
+                pod.status.clone()
+            });
+            self.replica.tracker.handle_nudged(
+                &order,
+                status.is_none().then(|| "no".into()),
+                at(now),
+            );
+            status.into_iter().for_each(|status| self.emit(uid, Some(status)));
+        }
+        self.step()
     }
 
     fn tick_watch(&mut self) -> Verdict {
@@ -275,7 +330,8 @@ fn no_history_breaks_a_rule() {
         std::env::var("READYLINE_HISTORIES").map_or(1500, |count| count.parse().unwrap());
     let run =
         |seed| Simulation::run(seed).unwrap_or_else(|broken| panic!("seed {seed} breaks {broken}"));
-    let early: usize = (0..histories).map(run).sum();
-    println!("{histories} histories, {early} early admissions");
+    let (early, nudges) = (0..histories).map(run).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+    println!("{histories} histories, {early} early admissions, {nudges} nudges");
     assert!(early as u64 > histories / 2, "with {early} early admissions, little was checked");
+    assert!(nudges as u64 > histories / 4, "with {nudges} nudges, little was checked");
 }

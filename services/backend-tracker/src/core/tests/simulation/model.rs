@@ -28,6 +28,7 @@ pub(super) struct PodSpec {
     pub(super) containers: Vec<ContainerSpec>,
     pub(super) has_connect_gate: bool,
     pub(super) has_readiness_gate: bool,
+    pub(super) is_nudged: bool,
 }
 
 impl PodSpec {
@@ -47,6 +48,7 @@ impl PodSpec {
             containers: containers.collect(),
             has_connect_gate: rng.u8(0..4) == 0,
             has_readiness_gate: rng.u8(0..6) == 0,
+            is_nudged: rng.bool(),
         }
     }
 }
@@ -71,6 +73,8 @@ pub(super) struct PodStatus {
     pub(super) ready_changed: i64,
     pub(super) terminating: bool,
     pub(super) finished: bool,
+    /// The annotation: the instances that it was written for, and the attempt.
+    pub(super) nudge: Option<(u64, u8)>,
     /// Not shown to the tracker: Ready was taken from these instances, 2 s or more after they
     /// started or through the loss of their node.
     pub(super) was_withdrawn: bool,
@@ -123,6 +127,14 @@ impl ModelPod {
     pub(super) fn answers(&self, container: usize, now: u64) -> Option<bool> {
         let run = &self.runs[container];
         run.listens.contains(&now).then(|| !run.fails.contains(&now))
+    }
+
+    /// The kubelet runs its pending readiness probes at its next tick, and restarts their periods.
+    pub(super) fn nudge(&mut self, value: (u64, u8), now: u64) {
+        if self.status.nudge.replace(value) != Some(value) {
+            let runs = self.runs.iter_mut().zip(&self.status.containers);
+            runs.filter(|(_, c)| c.started && !c.ready).for_each(|(run, _)| run.next_probe = now);
+        }
     }
 
     pub(super) fn tick(&mut self, spec: &PodSpec, now: u64, rng: &mut Rng) {

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use super::model::{ContainerSpec, ContainerStatus, NAMES, PodSpec, PodStatus, ProbeSpec};
 
 const TIMEOUT: u64 = 1000;
+const CONNECT: ProbeSpec =
+    ProbeSpec { exec: false, delay: 0, period: 1000, successes: 1, failures: 3 };
 
 #[derive(Clone, Debug)]
 pub(super) struct Result {
@@ -28,6 +30,8 @@ struct Known {
     /// When it was admitted early, and for how long the watch had been lost in all by then.
     admitted: Option<(u64, u64)>,
     was_recalled: bool,
+    /// The attempt of this replica's last nudge, and when it was sent.
+    nudged: Option<(u8, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -70,6 +74,32 @@ impl Oracle {
         if let Some(known) = self.known.get_mut(&uid).filter(|known| serial >= known.void_before) {
             known.results.push(result);
         }
+    }
+
+    /// Returns what is wrong with nudging this Pod now.
+    pub(super) fn judge_nudge(
+        &mut self,
+        spec: &PodSpec,
+        uid: usize,
+        attempt: u8,
+        now: u64,
+    ) -> std::result::Result<(), String> {
+        let fault = match self.known.get(&uid) {
+            _ if !spec.is_nudged => Some("nudges are off"),
+            _ if self.stale_since.is_some() => Some("the watch is lost"),
+            None => Some("it is gone"),
+            Some(known) => {
+                let rivals = self
+                    .known
+                    .values()
+                    .filter(|k| !k.status.finished && k.status.ip == known.status.ip);
+                (rivals.count() > 1)
+                    .then_some("its address is shared")
+                    .or_else(|| known.nudge_fault(spec, attempt, now))
+            }
+        };
+        self.known.entry(uid).and_modify(|known| known.nudged = Some((attempt, now)));
+        fault.map_or(Ok(()), |fault| Err(format!("a nudge, though {fault}: Pod {uid} at {now} ms")))
     }
 
     /// Returns the first rule that is broken.
@@ -143,11 +173,66 @@ impl Known {
         self.results.iter().filter(|result| result.gate == gate).collect()
     }
 
+    fn nudge_fault(&self, spec: &PodSpec, attempt: u8, now: u64) -> Option<&'static str> {
+        let status = &self.status;
+        if status.terminating || status.finished || self.was_ready || self.was_recalled {
+            return Some("it is not starting");
+        }
+        if status.containers.iter().any(|c| c.running_since.is_none() || !c.started) {
+            return Some("a container has not started");
+        }
+        let unready =
+            spec.containers.iter().enumerate().filter(|(i, _)| !status.containers[*i].ready);
+        let pending: Vec<_> = unready.filter_map(|(i, spec)| Some((i, spec.readiness?))).collect();
+        let has_exec = pending.iter().any(|(_, probe)| probe.exec);
+        let gap = if has_exec { 500 << (attempt - 1) } else { 2000 };
+        let any =
+            |is: &dyn Fn(usize, ProbeSpec) -> bool| pending.iter().any(|&(i, probe)| is(i, probe));
+        [
+            (pending.is_empty(), "no probe is pending"),
+            (
+                any(&|i, probe| now < self.first_seen[i].unwrap() + probe.delay),
+                "a delay has not ended",
+            ),
+            (
+                any(&|_, probe| probe.exec && probe.successes > 1),
+                "only the kubelet counts its passes",
+            ),
+            (
+                any(&|i, probe| !probe.exec && !self.would_pass(i, "readiness", probe, now)),
+                "a probe would fail",
+            ),
+            (
+                spec.has_connect_gate && !self.would_pass(0, "connect", CONNECT, now),
+                "its port is closed",
+            ),
+            (attempt > if has_exec { 5 } else { 2 }, "it has had enough"),
+            (
+                self.nudged.is_some_and(|(last, at)| attempt <= last || now < at + gap),
+                "it has just had one",
+            ),
+        ]
+        .into_iter()
+        .find_map(|(is_so, fault)| is_so.then_some(fault))
+    }
+
+    /// Whether the threshold has been met at some time, and the latest result is a recent pass.
+    fn would_pass(&self, index: usize, kind: &str, probe: ProbeSpec, now: u64) -> bool {
+        let results = self.results_of(index, kind);
+        let is_enough = |run: &[&Result]| {
+            let spread = run[run.len() - 1].ordered - run[0].ordered;
+            run.iter().all(|r| r.passed) && spread >= probe.period * (probe.successes as u64 - 1)
+        };
+        results.windows(probe.successes).any(is_enough)
+            && results
+                .last()
+                .is_some_and(|last| last.passed && now - last.ordered <= 1000 + TIMEOUT)
+    }
+
     fn has_earned_it(&self, spec: &PodSpec, now: u64) -> bool {
-        let connect = ProbeSpec { exec: false, delay: 0, period: 1000, successes: 1, failures: 3 };
         let mut containers = spec.containers.iter().zip(&self.status.containers).enumerate();
         self.status.gate_met
-            && (!spec.has_connect_gate || self.passes(0, "connect", connect, 0, now))
+            && (!spec.has_connect_gate || self.passes(0, "connect", CONNECT, 0, now))
             && containers
                 .all(|(index, (spec, status))| self.container_passes(index, spec, status, now))
     }

@@ -1,0 +1,93 @@
+//! What operators are told of a Pod's nudges.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::RESPONSE_TIME;
+use crate::core::Gate;
+
+/// What came of the nudges of one start, once the kubelet has passed every container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NudgeEffect {
+    pub(crate) nudges: u8,
+    /// Measured from the last nudge that was stored.
+    pub(crate) ready_after: Duration,
+    /// Against the half period that the kubelet's timer takes on average. `None` if the moment at
+    /// which its probe would first have passed is not known.
+    pub(crate) estimated_gain: Option<Duration>,
+}
+
+impl NudgeEffect {
+    /// Whether Ready came soon enough that the nudge may have brought it.
+    pub(crate) fn has_followed(&self) -> bool {
+        self.ready_after <= RESPONSE_TIME
+    }
+}
+
+/// `Display` gives it in a sentence.
+#[derive(Clone, Debug)]
+pub(crate) struct NudgeView {
+    pub(crate) progress: NudgeProgress,
+    pub(crate) attempts: u8,
+    /// Why the latest attempt was not stored.
+    pub(crate) failure: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum NudgeProgress {
+    OptedOut,
+    /// This readiness probe might fail, or count one pass of several, which restarts its period.
+    Unsafe(Arc<Gate>),
+    /// Its node's kubelet ignores nudges.
+    Skipped,
+    Stale,
+    AwaitingStart,
+    AwaitingGate(Arc<Gate>),
+    Queued,
+    InFlight,
+    /// The latest attempt has ended, and the kubelet has yet to pass the Pod.
+    Attempted,
+    Ended(NudgeEffect),
+}
+
+impl fmt::Display for NudgeView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let attempt = self.attempts;
+        match &self.progress {
+            NudgeProgress::OptedOut => f.write_str("never, as readyline.dev/early-routing is off"),
+            NudgeProgress::Unsafe(gate) if gate.is_exec => write!(
+                f,
+                "not until the kubelet has passed {}, which needs {} passes that only it can count",
+                gate.id, gate.timing.success_threshold
+            ),
+            NudgeProgress::Unsafe(gate) => {
+                write!(
+                    f,
+                    "not until the kubelet has passed {}, which the tracker cannot send",
+                    gate.id
+                )
+            }
+            NudgeProgress::Skipped => f.write_str("skipped, as nudges bring nothing on its node"),
+            NudgeProgress::Stale => f.write_str("waits until the watch on Pods is back"),
+            NudgeProgress::AwaitingStart => {
+                f.write_str("waits until the kubelet calls every container started")
+            }
+            NudgeProgress::AwaitingGate(gate) => write!(f, "waits until {} would pass", gate.id),
+            NudgeProgress::Queued => f.write_str("waits for its turn to be written"),
+            NudgeProgress::InFlight => {
+                write!(f, "the API server has yet to answer attempt {attempt}")
+            }
+            NudgeProgress::Attempted => match &self.failure {
+                Some(cause) => return write!(f, "attempt {attempt} failed: {cause}"),
+                None => {
+                    write!(f, "attempt {attempt} is stored, and the kubelet has not passed it yet")
+                }
+            },
+            NudgeProgress::Ended(effect) => {
+                let (millis, nudges) = (effect.ready_after.as_millis(), effect.nudges);
+                write!(f, "the kubelet passed it {millis} ms after attempt {nudges}")?;
+                f.write_str(if effect.has_followed() { "" } else { ", too late to be its effect" })
+            }
+        }?;
+        self.failure.iter().try_for_each(|cause| write!(f, "; the last attempt failed: {cause}"))
+    }
+}

@@ -1,0 +1,145 @@
+//! Writes the nudges that the core orders, within a rate limit. The driver asks the core for one
+//! only when it can be sent, so none waits here, and no probe or router waits for the API server.
+
+use std::{future::pending, num::NonZeroU32, time::Duration};
+
+use kube::{
+    api::{Patch, PatchParams},
+    core::Request,
+};
+use readyline_serve::Retry;
+use serde_json::json;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    core::NudgeOrder,
+    driver::unless_cancelled,
+    kubernetes::{ApiError, ApiServer, RateLimit, within},
+};
+
+const ANNOTATION: &str = "readyline.dev/nudge";
+/// Bounds the connections that a stalled API server can tie up.
+const REQUESTS_AT_ONCE: usize = 32;
+/// Longer than the 10 s that a webhook has by default, so that its failure is named.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
+/// Ten nudges at the default rate, so the Pods of a small scale-up wait for nothing.
+const BURST: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum NudgeOutcome {
+    /// The Pod has the value, from this write or another replica's.
+    Stored,
+    /// The Pod has been deleted, or replaced by another of its name.
+    Gone,
+    /// RBAC, a policy or a webhook said no.
+    Refused(String),
+    /// The API server was slow, throttled it or could not be reached.
+    Failed(String),
+}
+
+impl NudgeOutcome {
+    pub(crate) fn failure(&self) -> Option<&str> {
+        match self {
+            Self::Stored => None,
+            Self::Gone => Some("the Pod is gone"),
+            Self::Refused(cause) | Self::Failed(cause) => Some(cause),
+        }
+    }
+}
+
+pub(crate) struct Nudger {
+    server: ApiServer,
+    rate_limit: RateLimit,
+    /// The core decides on further attempts, so this only logs causes and keeps `Retry-After`.
+    retry: Retry,
+    in_flight: JoinSet<(NudgeOrder, Result<(), ApiError>)>,
+    /// Set while the rate limit or a `Retry-After` holds nudges back.
+    reopens: Option<Instant>,
+}
+
+impl Nudger {
+    pub(crate) fn new(server: ApiServer, per_second: NonZeroU32) -> Self {
+        Self {
+            server,
+            rate_limit: RateLimit::new(per_second, BURST, Instant::now()),
+            retry: Retry::new(Duration::ZERO, Duration::ZERO),
+            in_flight: JoinSet::new(),
+            reopens: None,
+        }
+    }
+
+    /// Whether a nudge may be sent now. If not, `next` returns once that may have changed.
+    pub(crate) fn has_room(&mut self) -> bool {
+        let now = Instant::now();
+        let delay = self.rate_limit.delay(now).max(self.retry.next_pause());
+        self.reopens = (!delay.is_zero()).then(|| now + delay);
+        self.reopens.is_none() && self.in_flight.len() < REQUESTS_AT_ONCE
+    }
+
+    pub(crate) fn send(&mut self, order: NudgeOrder) {
+        self.rate_limit.book(Instant::now());
+        let server = self.server.clone();
+        self.in_flight.spawn(async move {
+            let result = within(REQUEST_TIMEOUT, patch(&server, &order)).await;
+            if let Err(error) = &result {
+                server.renew_after(error).await;
+            }
+            (order, result)
+        });
+    }
+
+    /// The next write to end, or `None` when there may be room again.
+    pub(crate) async fn next(&mut self) -> Option<(NudgeOrder, NudgeOutcome)> {
+        let reopened = async {
+            match self.reopens {
+                Some(at) => sleep_until(at).await,
+                None => pending().await,
+            }
+        };
+        let (order, result) = tokio::select! {
+            Some(joined) = self.in_flight.join_next() => unless_cancelled(joined)?,
+            () = reopened => {
+                self.reopens = None;
+                return None;
+            }
+        };
+        let outcome =
+            result.map_or_else(|error| self.report(&order, error), |()| NudgeOutcome::Stored);
+        Some((order, outcome))
+    }
+
+    fn report(&mut self, order: &NudgeOrder, mut error: ApiError) -> NudgeOutcome {
+        let is_refusal = match &mut error {
+            ApiError::Conflict | ApiError::Refused { code: 404, .. } => return NudgeOutcome::Gone,
+            ApiError::Refused { code: 422, message, .. } if message.contains("metadata.uid") => {
+                return NudgeOutcome::Gone;
+            }
+            ApiError::Refused { code, message, .. } => {
+                // With the Pod's name in it, each refusal would be logged as a new cause.
+                *message = message.replace(&format!(" \"{}\"", order.identity.name), "");
+                *code < 500 && *code != 429
+            }
+            error => matches!(error, ApiError::Unauthorized),
+        };
+        let what = format!("cannot nudge a Pod of {}", order.identity.workload);
+        let cause = self.retry.failed(what, &error, error.retry_after());
+        if is_refusal { NudgeOutcome::Refused(cause) } else { NudgeOutcome::Failed(cause) }
+    }
+}
+
+/// Through `pods/status`, where a patch cannot change a Pod's images. The UID keeps it from a later
+/// Pod of the same name.
+async fn patch(server: &ApiServer, order: &NudgeOrder) -> kube::Result<()> {
+    let NudgeOrder { identity, value } = order;
+    let annotations = json!({ANNOTATION: value.to_string()});
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": *identity.uid, "annotations": annotations}}));
+    // The same manager for every replica, or a second one's patch would still change the Pod.
+    let params = PatchParams { field_manager: Some("readyline".into()), ..PatchParams::default() };
+    let pods = Request::new(format!("/api/v1/namespaces/{}/pods", identity.workload.namespace()));
+    let request = pods.patch_subresource("status", &identity.name, &params, &patch);
+    server.client().request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+}

@@ -1,0 +1,93 @@
+//! The metrics of nudges. There are at most a few for each start, so they use plain instruments.
+
+use opentelemetry::{
+    KeyValue,
+    metrics::{Counter, Gauge, Histogram, Meter},
+};
+
+use crate::{core::NudgeEffect, outlet::NudgeOutcome};
+
+/// From a kubelet that acts at once to one that waits out a long period.
+const READY_SECONDS: [f64; 11] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
+const OUTCOMES: [&str; 4] = ["stored", "gone", "refused", "failed"];
+const EFFECTS: [&str; 2] = ["followed", "not_followed"];
+
+pub(crate) struct NudgeMetrics {
+    writes: Counter<u64>,
+    starts: Counter<u64>,
+    time_to_ready: Histogram<f64>,
+    ignoring_nodes: Gauge<u64>,
+    queued: Gauge<u64>,
+    last_queued: usize,
+}
+
+impl NudgeMetrics {
+    pub(super) fn new(meter: &Meter) -> Self {
+        let counter =
+            |name: &'static str, text: &'static str, key: &'static str, values: &[&'static str]| {
+                let counter = meter.u64_counter(name).with_description(text).build();
+                // An alert on an increase needs the series to be there before it.
+                values.iter().for_each(|&value| counter.add(0, &[KeyValue::new(key, value)]));
+                counter
+            };
+        let gauge = |name: &'static str, text: &'static str| {
+            let gauge = meter.u64_gauge(name).with_description(text).build();
+            gauge.record(0, &[]);
+            gauge
+        };
+        Self {
+            writes: counter(
+                "readyline.nudge.writes",
+                "Nudges sent to the API server",
+                "outcome",
+                &OUTCOMES,
+            ),
+            starts: counter(
+                "readyline.nudge.starts",
+                "Nudged starts, by whether the kubelet passed the Pod within 2 s of its last nudge",
+                "effect",
+                &EFFECTS,
+            ),
+            time_to_ready: (meter.f64_histogram("readyline.nudge.time_to_ready"))
+                .with_description("From a Pod's last nudge until the kubelet had passed it")
+                .with_unit("s")
+                .with_boundaries(READY_SECONDS.into())
+                .build(),
+            ignoring_nodes: gauge(
+                "readyline.nudge.ignoring_nodes",
+                "Nodes on which nudges bring nothing",
+            ),
+            queued: gauge(
+                "readyline.nudge.queued",
+                "Pods that are due a nudge, and wait for their turn",
+            ),
+            last_queued: 0,
+        }
+    }
+
+    pub(crate) fn written(&self, outcome: &NudgeOutcome) {
+        let index = match outcome {
+            NudgeOutcome::Stored => 0,
+            NudgeOutcome::Gone => 1,
+            NudgeOutcome::Refused(_) => 2,
+            NudgeOutcome::Failed(_) => 3,
+        };
+        self.writes.add(1, &[KeyValue::new("outcome", OUTCOMES[index])]);
+    }
+
+    pub(crate) fn ended(&self, effect: NudgeEffect) {
+        self.starts
+            .add(1, &[KeyValue::new("effect", EFFECTS[usize::from(!effect.has_followed())])]);
+        self.time_to_ready.record(effect.ready_after.as_secs_f64(), &[]);
+    }
+
+    pub(crate) fn set_ignoring_nodes(&self, count: usize) {
+        self.ignoring_nodes.record(count as u64, &[]);
+    }
+
+    pub(super) fn set_queued(&mut self, count: usize) {
+        if std::mem::replace(&mut self.last_queued, count) != count {
+            self.queued.record(count as u64, &[]);
+        }
+    }
+}

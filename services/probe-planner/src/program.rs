@@ -1,0 +1,31 @@
+//! `probe-planner`: serves the `ProbePlanner` gRPC service.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use readyline_serve::{ListenOptions, Server, TelemetryOptions, run_main};
+
+/// Compiles container specs into probe plans and finds probes that cannot work. Keeps no state.
+#[derive(Debug, Parser)]
+#[command(
+    name = "probe-planner",
+    version,
+    after_help = "Example:\n  probe-planner --listen 127.0.0.1:7471"
+)]
+struct Options {
+    #[command(flatten)]
+    listen: ListenOptions<7471>,
+
+    #[command(flatten)]
+    telemetry: TelemetryOptions,
+}
+
+/// Runs the program `probe-planner`, with the flags of this process.
+pub fn main() -> ExitCode {
+    let options = Options::parse();
+    run_main("probe-planner", &options.telemetry, async {
+        let mut server = Server::bind(&options.listen).await?;
+        crate::add_to(&mut server);
+        Ok(server.serve().await?)
+    })
+}
