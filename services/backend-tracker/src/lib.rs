@@ -29,7 +29,6 @@ use readyline_proto::{
 use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Pending, Server};
 use tokio::{sync::mpsc, task::JoinSet};
 
-pub use crate::{options::TrackerOptions, program::main};
 use crate::{
     clock::Clock,
     core::{Budgets, Tracker},
@@ -44,6 +43,7 @@ use crate::{
     },
     telemetry::Telemetry,
 };
+pub use crate::{options::TrackerOptions, program::main};
 
 /// Why the tracker could not start, or stopped.
 #[derive(Debug, thiserror::Error)]

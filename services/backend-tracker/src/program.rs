@@ -43,6 +43,9 @@ struct Flags {
 }
 
 /// Runs the program `backend-tracker`, with the flags of this process.
+///
+/// It is inline so that the binary with all three servers has one copy of their async code.
+#[inline]
 pub fn main() -> ExitCode {
     let flags = Flags::parse();
     run_main("backend-tracker", &flags.telemetry.clone(), serve(flags))

@@ -21,6 +21,9 @@ struct Options {
 }
 
 /// Runs the program `probe-planner`, with the flags of this process.
+///
+/// It is inline so that the binary with all three servers has one copy of their async code.
+#[inline]
 pub fn main() -> ExitCode {
     let options = Options::parse();
     run_main("probe-planner", &options.telemetry, async {

@@ -46,6 +46,9 @@ struct Arguments {
 }
 
 /// Runs the program `revision-state`, with the flags of this process.
+///
+/// It is inline so that the binary with all three servers has one copy of their async code.
+#[inline]
 pub fn main() -> ExitCode {
     let Arguments { listen, planner, cidrs, store, dial, telemetry } = parse_flags();
     run_main("revision-state", &telemetry, async {
