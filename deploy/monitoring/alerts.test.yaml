@@ -164,9 +164,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'readyline_pods_unreached_total{instance="bad"}', values: 0+1x30}
-      - {series: 'readyline_time_saved_seconds_count{instance="bad"}', values: 0+2x30}
+      - {series: 'readyline_time_to_routable_seconds_count{source="pod", instance="bad"}', values: 0+2x30}
       - {series: 'readyline_pods_unreached_total{instance="good"}', values: 0+1x30}
-      - {series: 'readyline_time_saved_seconds_count{instance="good"}', values: 0+20x30}
+      - {series: 'readyline_time_to_routable_seconds_count{source="pod", instance="good"}', values: 0+20x30}
     promql_expr_test:
       - expr: &ReadylinePodsUnreached 'count by (instance) (ALERTS{alertname="ReadylinePodsUnreached", alertstate="firing"})'
         eval_time: 1m
@@ -183,6 +183,40 @@ tests:
         eval_time: 9m
         exp_samples: []
       - {expr: *ReadylinePodsWithoutPlan, eval_time: 11m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNudgesFailing
+    interval: 1m
+    input_series:
+      - {series: 'readyline_nudge_writes_total{instance="bad", outcome="refused"}', values: 0x10 1+1x30}
+      - {series: 'readyline_nudge_writes_total{instance="good", outcome="failed"}', values: 0x10 1x30}
+      - {series: 'readyline_nudge_writes_total{instance="good", outcome="gone"}', values: 0+9x41}
+    promql_expr_test:
+      - expr: &ReadylineNudgesFailing 'count by (instance) (ALERTS{alertname="ReadylineNudgesFailing", alertstate="firing"})'
+        eval_time: 11m
+        exp_samples: []
+      - {expr: *ReadylineNudgesFailing, eval_time: 20m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNudgesDelayed
+    interval: 1m
+    input_series:
+      - {series: 'readyline_nudge_queued{instance="bad"}', values: 40x20}
+      - {series: 'readyline_nudge_queued{instance="good"}', values: 900x2 0x18}
+    promql_expr_test:
+      - expr: &ReadylineNudgesDelayed 'count by (instance) (ALERTS{alertname="ReadylineNudgesDelayed", alertstate="firing"})'
+        eval_time: 9m
+        exp_samples: []
+      - {expr: *ReadylineNudgesDelayed, eval_time: 15m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNudgesIgnored
+    interval: 1m
+    input_series:
+      - {series: 'readyline_nudge_ignoring_nodes{instance="bad"}', values: 2x40}
+      - {series: 'readyline_nudge_ignoring_nodes{instance="good"}', values: 1x12 0x28}
+    promql_expr_test:
+      - expr: &ReadylineNudgesIgnored 'count by (instance) (ALERTS{alertname="ReadylineNudgesIgnored", alertstate="firing"})'
+        eval_time: 29m
+        exp_samples: []
+      - {expr: *ReadylineNudgesIgnored, eval_time: 35m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
 
   - name: ReadylineRoutersFallingBehind
     interval: 1m

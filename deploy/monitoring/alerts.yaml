@@ -101,7 +101,7 @@ groups:
         expr: |
           sum by (job, instance) (increase(readyline_pods_unreached_total[1h])) >= 3
             and sum by (job, instance) (increase(readyline_pods_unreached_total[1h]))
-              / sum by (job, instance) (increase(readyline_time_saved_seconds_count[1h])) > 0.25
+              / sum by (job, instance) (increase(readyline_time_to_routable_seconds_count{source="pod"}[1h])) > 0.25
         labels: {severity: warning}
         annotations:
           summary: "More than a quarter of new Pods turn Ready before any probe of {{ $labels.instance }} connects to them."
@@ -113,6 +113,29 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no plan for some starting Pods, which are routed at Kubernetes' pace."
           runbook_url: docs/runbook.md#readylinepodswithoutplan
+
+  - name: readyline-nudges
+    rules:
+      - alert: ReadylineNudgesFailing
+        expr: sum by (job, instance, outcome) (increase(readyline_nudge_writes_total{outcome=~"refused|failed"}[30m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: 'Nudges of {{ $labels.instance }} {{ if eq $labels.outcome "refused" }}are refused by RBAC, a policy or a webhook{{ else }}are throttled, time out or meet a broken webhook{{ end }}, so Pods turn Ready at the usual pace.'
+          runbook_url: docs/runbook.md#readylinenudgesfailing
+      - alert: ReadylineNudgesDelayed
+        expr: readyline_nudge_queued > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Nudges of {{ $labels.instance }} keep waiting for its rate limit, or for a slow API server."
+          runbook_url: docs/runbook.md#readylinenudgesdelayed
+      - alert: ReadylineNudgesIgnored
+        expr: readyline_nudge_ignoring_nodes > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Nudges of {{ $labels.instance }} bring nothing on {{ $value }} nodes."
+          runbook_url: docs/runbook.md#readylinenudgesignored
 
   - name: readyline-routers
     rules:

@@ -1,0 +1,26 @@
+# On its own this right could forge a Pod's Ready and its addresses. policy.yaml confines it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: readyline-nudge
+  labels:
+    app.kubernetes.io/part-of: readyline
+rules:
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: readyline-nudge
+  labels:
+    app.kubernetes.io/part-of: readyline
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: readyline-nudge
+subjects:
+  - kind: ServiceAccount
+    name: backend-tracker
+    namespace: readyline
