@@ -27,11 +27,20 @@ pub use secrets::{Authority, Issued, Mount};
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `condition` holds.
-pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+pub async fn eventually(what: &str, condition: impl AsyncFnMut() -> bool) {
+    eventually_within(PATIENCE, what, condition).await;
+}
+
+/// The same for what may take longer, and so is polled less often.
+pub async fn eventually_within(
+    limit: Duration,
+    what: &str,
+    mut condition: impl AsyncFnMut() -> bool,
+) {
     let poll = async {
         while !condition().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(limit / 6000).await;
         }
     };
-    assert!(tokio::time::timeout(PATIENCE, poll).await.is_ok(), "gave up waiting until {what}");
+    assert!(tokio::time::timeout(limit, poll).await.is_ok(), "gave up waiting until {what}");
 }

@@ -2,7 +2,7 @@
 
 use std::{
     future::pending,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr, UdpSocket},
     path::{Path, PathBuf},
     process::ExitCode,
     time::{Duration, UNIX_EPOCH},
@@ -30,6 +30,9 @@ struct Flags {
     /// Milliseconds to go on serving after SIGTERM
     #[arg(long, default_value_t = 0)]
     drain_ms: u64,
+    /// Send a datagram here just before listening, for an observer whose clock is another
+    #[arg(long, value_name = "ADDRESS")]
+    announce: Option<SocketAddr>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -53,6 +56,10 @@ async fn serve(flags: &Flags) {
     }
     let app = App::at(flags.address.ip());
     let opened = UNIX_EPOCH.elapsed().expect("it is after 1970");
+    if let Some(observer) = flags.announce {
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0));
+        socket.and_then(|socket| socket.send_to(b"opening", observer)).expect("it can be sent");
+    }
     app.listen(flags.address.port());
     println!("opened at {}", opened.as_micros());
     match &flags.switch {

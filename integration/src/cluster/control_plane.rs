@@ -1,4 +1,5 @@
 //! etcd, kube-apiserver and kube-controller-manager, each on a loopback address of its own.
+//! For a real node, also the scheduler and cluster DNS.
 
 use std::{
     fs,
@@ -12,29 +13,73 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::guest::{HOST, SERVICES};
 use crate::{Process, eventually, free_address};
 
 /// The real part of a test cluster.
 #[derive(Debug)]
 pub struct ControlPlane {
     api_server: Option<Process>,
-    /// etcd and the controller manager.
+    /// etcd, the controller manager and the like.
     others: Vec<Process>,
     api_address: SocketAddr,
     etcd_address: SocketAddr,
+    /// The flags of the API server that depend on the kind of node.
+    api_flags: String,
     folder: TempDir,
 }
 
 impl ControlPlane {
     pub(super) async fn start() -> Self {
-        let [api_address, etcd_address, peer] = std::array::from_fn(|_| free_address());
-        let folder = tempfile::tempdir().unwrap();
-        let mut plane =
-            Self { api_server: None, others: Vec::new(), api_address, etcd_address, folder };
+        let api_flags = "--endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
+                         --disable-admission-plugins=ServiceAccount";
+        let mut plane = Self::start_api(free_address(), api_flags.to_owned()).await;
+        // With its default rate limit, a benchmark would measure the limit.
+        plane.others.push(plane.spawn(
+            "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
+             --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000 \
+             --controllers=deployment,replicaset,endpointslice,garbagecollector,namespace",
+        ));
+        plane
+    }
+
+    /// With every controller at its defaults, where the guest can reach it.
+    pub(super) async fn start_for_real_node() -> Self {
+        let api_flags = format!(
+            "--service-cluster-ip-range={SERVICES} --kubelet-preferred-address-types=InternalIP"
+        );
+        let mut plane = Self::start_api((HOST, 6443).into(), api_flags).await;
+        plane.write(
+            "Corefile",
+            ".:53 {\nkubernetes cluster.local {\nkubeconfig admin.kubeconfig test\n}\n}\n",
+        );
+        for line in [
+            "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
+             --secure-port=0 --root-ca-file=certificates/apiserver.crt \
+             --service-account-private-key-file=accounts.key",
+            "kube-scheduler --kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0",
+            "coredns",
+        ] {
+            plane.others.push(plane.spawn(line));
+        }
+        plane
+    }
+
+    async fn start_api(api_address: SocketAddr, api_flags: String) -> Self {
+        let ([etcd_address, peer], folder) =
+            (std::array::from_fn(|_| free_address()), tempfile::tempdir().unwrap());
+        let mut plane = Self {
+            api_server: None,
+            others: Vec::new(),
+            api_address,
+            etcd_address,
+            api_flags,
+            folder,
+        };
         plane.write_credentials();
         plane.others.push(plane.spawn(&format!(
             "etcd --data-dir=etcd --unsafe-no-fsync --listen-client-urls=http://{etcd_address} \
@@ -42,12 +87,6 @@ impl ControlPlane {
              --initial-advertise-peer-urls=http://{peer} --initial-cluster=default=http://{peer}"
         )));
         plane.start_api_server().await;
-        // With its default rate limit, a benchmark would measure the limit.
-        plane.others.push(plane.spawn(
-            "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
-             --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000 \
-             --controllers=deployment,replicaset,endpointslice,garbagecollector,namespace",
-        ));
         plane
     }
 
@@ -79,11 +118,10 @@ impl ControlPlane {
         let (ip, port, etcd) = (self.api_address.ip(), self.api_address.port(), self.etcd_address);
         let process = self.spawn(&format!(
             "kube-apiserver --etcd-servers=http://{etcd} --bind-address={ip} --secure-port={port} \
-             --advertise-address={ip} --endpoint-reconciler-type=none --cert-dir=certificates \
-             --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC \
+             --advertise-address={ip} --cert-dir=certificates --authorization-mode=RBAC \
              --token-auth-file=tokens.csv --service-account-issuer=https://cluster.invalid \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
-             --disable-admission-plugins=ServiceAccount"
+             {}", self.api_flags
         ));
         // By then it has written the certificate that clients trust.
         self.api_server.insert(process).printed("Serving securely").await;
@@ -100,6 +138,17 @@ impl ControlPlane {
     /// The kubeconfig of a user who may do anything.
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.folder().join("admin.kubeconfig")
+    }
+
+    /// The same, naming no file.
+    pub(super) fn portable_kubeconfig(&self) -> Value {
+        let read = |name: &str| fs::read_to_string(self.folder().join(name)).unwrap();
+        let mut config: Value = serde_json::from_str(&read("admin.kubeconfig")).unwrap();
+        let server = config["clusters"][0]["cluster"]["server"].take();
+        config["clusters"][0]["cluster"] =
+            json!({"server": server, "insecure-skip-tls-verify": true});
+        config["users"][0]["user"] = json!({"token": read("admin.token")});
+        config
     }
 
     pub(super) async fn client(&self) -> Client {

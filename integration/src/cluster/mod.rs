@@ -1,12 +1,15 @@
 //! A Kubernetes cluster made of plain processes: real etcd, kube-apiserver and
-//! kube-controller-manager, found on `PATH`, and a stand-in [`Kubelet`].
+//! kube-controller-manager, found on `PATH`, and a stand-in [`Kubelet`] or else a real one in a
+//! [`guest`].
 //!
 //! Pods have loopback addresses, which EndpointSlices refuse. Whatever needs slices runs in a
 //! network namespace of its own: see [`in_own_network`].
 
 mod control_plane;
+pub mod guest;
 mod kubelet;
 mod kustomize;
+mod lifecycle;
 mod network;
 mod request;
 mod traefik;
@@ -14,15 +17,21 @@ mod watch;
 
 use std::{
     fs,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
+    sync::LazyLock,
+    time::SystemTime,
 };
 
 pub use control_plane::ControlPlane;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Pod, Service},
+};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 pub use kubelet::{Kubelet, Target};
 pub use kustomize::{copy_of_deploy, kustomize};
+pub use lifecycle::Lifecycle;
 pub use network::{enter_own_network, in_own_network};
 pub(crate) use request::ask;
 pub use request::{get, send};
@@ -34,9 +43,9 @@ pub use watch::{Change, follow};
 use crate::{Finished, Readyline, binary, eventually, free_address, run};
 
 /// A running cluster with one node. All its processes end on drop.
-pub struct Cluster {
-    /// The node's kubelet, which is also the scheduler.
-    pub kubelet: Kubelet,
+pub struct Cluster<K = Kubelet> {
+    /// The node's kubelet. The stand-in is also the scheduler.
+    pub kubelet: K,
     /// The real programs.
     pub control_plane: ControlPlane,
     /// A client that may do anything.
@@ -52,7 +61,9 @@ impl Cluster {
         let client = control_plane.client().await;
         Self { kubelet: Kubelet::start(client.clone()).await, control_plane, client }
     }
+}
 
+impl<K> Cluster<K> {
     /// One of the workspace's binaries, with `KUBECONFIG` naming this cluster's administrator.
     pub fn command(&self, name: &str) -> Command {
         let mut command = Command::new(binary(name));
@@ -95,9 +106,17 @@ impl Cluster {
 
     /// Whether Kubernetes calls this Pod of the namespace `default` Ready.
     pub async fn is_ready(&self, pod: &str) -> bool {
-        let pod = Api::<Pod>::default_namespaced(self.client.clone()).get(pod).await.unwrap();
-        let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
-        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        is_ready(&Api::<Pod>::default_namespaced(self.client.clone()).get(pod).await.unwrap())
+    }
+
+    /// A Service's cluster IP and first port.
+    pub async fn service_address(&self, namespace: &str, name: &str) -> SocketAddr {
+        let service = Api::<Service>::namespaced(self.client.clone(), namespace).get(name).await;
+        let spec = service.unwrap().spec.unwrap();
+        SocketAddr::new(
+            spec.cluster_ip.unwrap().parse().unwrap(),
+            spec.ports.unwrap()[0].port as u16,
+        )
     }
 
     /// Writes a new token for a ServiceAccount, and returns a kubeconfig that reads it from its
@@ -116,6 +135,12 @@ impl Cluster {
     fn folder(&self) -> &Path {
         self.control_plane.folder()
     }
+}
+
+/// Whether Kubernetes calls this Pod Ready.
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 /// A container, `app`, that runs `test-backend` on port 8080 with these flags and is probed there
@@ -143,6 +168,28 @@ pub fn workload_pod(workload: &str, name: &str, containers: &[Value]) -> Value {
     })
 }
 
+/// A patch that reports the containers of `pod` running at `ips`, ready or not, and the Pod Ready
+/// or not. It is for Pods that the stand-in kubelet leaves alone.
+pub fn running_status(pod: &Value, ips: &[IpAddr], containers_ready: bool, ready: bool) -> Value {
+    // The same for every call, since a later patch speaks of the same containers.
+    static STARTED: LazyLock<String> =
+        LazyLock::new(|| humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+    let status = |container: &Value| {
+        json!({
+            "name": container["name"], "image": "elsewhere", "imageID": "", "restartCount": 0,
+            "containerID": "test://1", "started": true, "ready": containers_ready,
+            "state": {"running": {"startedAt": *STARTED}},
+        })
+    };
+    json!({"status": {
+        "phase": "Running",
+        "podIP": ips[0],
+        "podIPs": ips.iter().map(|ip| json!({"ip": ip})).collect::<Vec<_>>(),
+        "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": *STARTED}],
+        "containerStatuses": pod["spec"]["containers"].as_array().unwrap().iter().map(status).collect::<Vec<_>>(),
+    }})
+}
+
 /// A Deployment whose Pods are the workload of the same name. It rolls one Pod at a time.
 pub fn deployment(name: &str, replicas: u32, containers: &[Value]) -> Value {
     let labels = json!({"readyline.dev/workload": name});
@@ -160,6 +207,24 @@ pub fn deployment(name: &str, replicas: u32, containers: &[Value]) -> Value {
             },
         },
     })
+}
+
+/// A Deployment of Pods with this `spec` and a Service that selects them, on port 80 for their
+/// 8080. Neither has anything of Readyline's. The Pods are labelled `app: NAME`, and roll one at a
+/// time.
+pub fn ordinary_deployment(namespace: &str, name: &str, replicas: u32, spec: Value) -> Value {
+    let (metadata, labels) = (json!({"name": name, "namespace": namespace}), json!({"app": name}));
+    let mut deployment = deployment(name, replicas, &[]);
+    deployment["metadata"] = metadata.clone();
+    deployment["spec"]["selector"]["matchLabels"] = labels.clone();
+    deployment["spec"]["template"] = json!({"metadata": {"labels": labels}, "spec": spec});
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": metadata,
+        "spec": {"selector": labels, "ports": [{"port": 80, "targetPort": 8080}]},
+    });
+    json!({"apiVersion": "v1", "kind": "List", "items": [deployment, service]})
 }
 
 /// A Service, for the built-in controller to make EndpointSlices for, that selects the Pod of the

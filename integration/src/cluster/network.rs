@@ -40,7 +40,7 @@ pub(super) fn fresh_pod_ip() -> IpAddr {
         .into()
 }
 
-fn is_inside() -> bool {
+pub(super) fn is_inside() -> bool {
     env::var_os(MARKER).is_some()
 }
 

@@ -1,89 +1,33 @@
 //! The stand-in kubelet, which every other test here relies on.
 
-use std::sync::{Arc, Mutex};
-
-use k8s_openapi::api::{core::v1::Pod, discovery::v1::EndpointSlice};
-use kube::{
-    Api,
-    api::{ListParams, WatchEvent, WatchParams},
-};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::{Api, api::ListParams};
 use readyline_integration::{
     App,
-    cluster::{Cluster, app_container, get, in_own_network, service_of_pod, workload_pod},
+    cluster::{
+        Cluster, Lifecycle, app_container, get, in_own_network, service_of_pod, workload_pod,
+    },
     eventually,
 };
-use tokio::task::JoinSet;
-use tokio_stream::StreamExt;
 
 use crate::OPEN;
-
-/// The parts of a Pod that bear on routing, in a line.
-fn summary(pod: &Pod) -> String {
-    let status = serde_json::to_value(&pod.status).unwrap();
-    let container = &status["containerStatuses"][0];
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    let words = [
-        status["phase"].as_str(),
-        status.get("podIP").and(Some("addressed")),
-        container["state"].as_object().and_then(|state| Some(state.keys().next()?.as_str())),
-        (container["restartCount"] == 1).then_some("again"),
-        conditions.any(|c| c["type"] == "Ready" && c["status"] == "True").then_some("Ready"),
-        pod.metadata.deletion_timestamp.as_ref().and(Some("deleted")),
-    ];
-    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
-}
 
 #[tokio::test]
 #[ignore = "needs etcd and the Kubernetes control plane on PATH"]
 async fn a_pod_is_reported_in_the_order_of_a_real_kubelet() {
     let cluster = Cluster::start().await;
-    let pods = Api::<Pod>::default_namespaced(cluster.client.clone());
-    let version = pods.list(&ListParams::default()).await.unwrap().metadata.resource_version;
-    let events = pods.watch(&WatchParams::default(), &version.unwrap()).await.unwrap();
-    let (seen, mut events) = (Arc::new(Mutex::new(Vec::new())), Box::pin(events));
-    let sink = seen.clone();
-    let mut recorder = JoinSet::from_iter([async move {
-        loop {
-            match events.next().await.unwrap().unwrap() {
-                WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
-                    sink.lock().unwrap().push(summary(&pod));
-                }
-                WatchEvent::Deleted(_) => return,
-                _ => {}
-            }
-        }
-    }]);
-    let reaches = async |line: &str| {
-        eventually(line, async || seen.lock().unwrap().iter().any(|seen| seen == line)).await;
-    };
-
+    let lifecycle = Lifecycle::record(&cluster.client, "web").await;
     cluster.kubelet.create_file("web", OPEN);
     cluster.apply(workload_pod("web", "web", &[app_container(&["--while", OPEN], 1)])).await;
-    reaches("Running addressed running Ready").await;
+    lifecycle.reaches("Running addressed running Ready").await;
     cluster.kubelet.pause_probes();
     cluster.kubelet.remove_file("web", OPEN);
-    reaches("Running addressed terminated").await;
+    lifecycle.reaches("Running addressed terminated").await;
     cluster.kubelet.create_file("web", OPEN);
     cluster.kubelet.resume_probes();
-    reaches("Running addressed running again Ready").await;
+    lifecycle.reaches("Running addressed running again Ready").await;
     cluster.kubectl("delete pod web").await.ok();
-    recorder.join_next().await.unwrap().unwrap();
-
-    let mut seen = seen.lock().unwrap().clone();
-    seen.dedup();
-    // As kubelet 1.34 reports a container that crashes once.
-    let expected = [
-        "Pending",
-        "Pending waiting",
-        "Running addressed running",
-        "Running addressed running Ready",
-        "Running addressed terminated",
-        "Running addressed running again",
-        "Running addressed running again Ready",
-        "Running addressed running again Ready deleted",
-        "Succeeded addressed terminated again deleted",
-    ];
-    assert_eq!(seen, expected);
+    assert_eq!(lifecycle.end().await, Lifecycle::WITH_ONE_CRASH);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@
 mod access;
 mod deploy;
 mod harness;
+mod nudges;
 mod outages;
 mod outlets;
 mod pods;
@@ -14,6 +15,7 @@ mod slices;
 mod slices_lease;
 mod slices_rig;
 mod tokens;
+mod which_pods;
 
 use std::{net::SocketAddr, time::Duration};
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, TcpListener};
 
 use readyline_integration::{
     App, Readyline, Router, binary,
-    cluster::{Cluster, workload_pod},
+    cluster::{Cluster, running_status, workload_pod},
     eventually,
 };
 use readyline_proto::v1::Reason;
@@ -13,10 +13,8 @@ use serde_json::{Value, json};
 
 use crate::{WEB, linger};
 
-const STARTED: &str = "2026-01-01T00:00:00Z";
-
 /// A container of an image that the stand-in kubelet leaves alone.
-fn container(name: &str, port: u16, probe: &str) -> Value {
+pub(crate) fn container(name: &str, port: u16, probe: &str) -> Value {
     json!({
         "name": name,
         "image": "elsewhere",
@@ -26,27 +24,14 @@ fn container(name: &str, port: u16, probe: &str) -> Value {
 }
 
 /// Reports the containers of `pod` running at `ips`, ready or not, and the Pod Ready or not.
-async fn report(
+pub(crate) async fn report(
     cluster: &Cluster,
     pod: &Value,
     ips: &[IpAddr],
     containers_ready: bool,
     ready: bool,
 ) {
-    let status = |container: &Value| {
-        json!({
-            "name": container["name"], "image": "elsewhere", "imageID": "", "restartCount": 0,
-            "containerID": "test://1", "started": true, "ready": containers_ready,
-            "state": {"running": {"startedAt": STARTED}},
-        })
-    };
-    let patch = json!({"status": {
-        "phase": "Running",
-        "podIP": ips[0],
-        "podIPs": ips.iter().map(|ip| json!({"ip": ip})).collect::<Vec<_>>(),
-        "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": STARTED}],
-        "containerStatuses": pod["spec"]["containers"].as_array().unwrap().iter().map(status).collect::<Vec<_>>(),
-    }});
+    let patch = running_status(pod, ips, containers_ready, ready);
     let name = pod["metadata"]["name"].as_str().unwrap();
     cluster
         .kubectl(&format!("patch pod {name} --subresource=status --type=merge -p {patch}"))

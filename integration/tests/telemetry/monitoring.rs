@@ -173,8 +173,22 @@ async fn start_backends(cluster: &Cluster, apart: &Apart, name: &str) {
     cluster.kubelet.pause_probes();
     cluster.apply(workload_pod("web", name, &[app_container(&[], 1)])).await;
     router.ready(name).await;
+    eventually("it is nudged", async || {
+        apart.tracker.server.cli(&format!("why {WEB}")).await.ok().contains("is stored")
+    })
+    .await;
     cluster.kubelet.resume_probes();
     router.told(name, Reason::KubernetesReady, "").await;
+
+    // Only a start that is not nudged counts as saved against Ready: this has no readiness probe.
+    let (name, mut app) = (format!("{name}-unprobed"), app_container(&[], 1));
+    app["startupProbe"] = app.as_object_mut().unwrap().remove("readinessProbe").unwrap();
+    app["startupProbe"]["failureThreshold"] = 600.into();
+    cluster.kubelet.pause_probes();
+    cluster.apply(workload_pod("web", &name, &[app])).await;
+    router.ready(&name).await;
+    cluster.kubelet.resume_probes();
+    router.told(&name, Reason::KubernetesReady, "").await;
 }
 
 #[tokio::test]
@@ -186,6 +200,7 @@ async fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_there_are
             command.arg(format!("--otlp-endpoint=http://{dead_collector}"));
             if name == "backend-tracker" {
                 command.args(["--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
+                command.arg("--nudge-kubelet");
                 command.env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
             }
         })

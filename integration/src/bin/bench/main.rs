@@ -3,6 +3,8 @@
 mod bare;
 mod cluster;
 mod idle;
+mod node;
+mod nudge_limit;
 mod report;
 mod routers;
 mod scale;
@@ -38,6 +40,14 @@ enum Part {
         #[arg(long, default_value = "100")]
         pods: NonZeroUsize,
     },
+    /// Deployments on a real kubelet, with nudges and without. Needs what the tests on a real node need
+    Node(node::Options),
+    /// The pace of nudges when many Pods start together. Needs the same as `cluster`
+    NudgeLimit {
+        /// Pods to start
+        #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u16).range(100..=10_000))]
+        pods: u16,
+    },
     /// Register, get and list as the store grows, in SQLite and in PostgreSQL. Needs Debian's
     /// postgresql package
     Store(store::Options),
@@ -72,6 +82,15 @@ async fn main() -> anyhow::Result<ExitCode> {
         Some(Part::Cluster { pods }) => {
             enter_own_network();
             cluster::measure(pods.get(), &mut report).await?;
+        }
+        Some(Part::Node(options)) => {
+            readyline_integration::cluster::guest::build_disk();
+            enter_own_network();
+            node::measure(&options, &mut report).await?;
+        }
+        Some(Part::NudgeLimit { pods }) => {
+            enter_own_network();
+            nudge_limit::measure(pods.into(), &mut report).await?;
         }
         Some(Part::Routers { pods }) => {
             enter_own_network();

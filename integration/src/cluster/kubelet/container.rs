@@ -6,6 +6,7 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Arc,
 };
 
 use k8s_openapi::api::core::v1;
@@ -13,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::{
     process::{Child, Command},
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     task::JoinSet,
     time::Instant,
 };
@@ -47,6 +48,7 @@ struct Instance {
     started_at: Value,
     terminated: Option<Value>,
     verdict: watch::Sender<Verdict>,
+    nudge: Arc<Notify>,
     prober: Option<JoinSet<()>>,
 }
 
@@ -85,6 +87,7 @@ impl Container {
             started_at: now(),
             terminated: None,
             verdict: watch::Sender::new(Verdict::initial(&self.spec)),
+            nudge: Arc::default(),
             prober: None,
         });
     }
@@ -133,9 +136,18 @@ impl Container {
                 probing: self.probing.clone(),
                 verdict: instance.verdict.clone(),
                 wake: self.wake.clone(),
+                nudge: instance.nudge.clone(),
             };
             JoinSet::from_iter([prober.run(self.spec.clone())])
         });
+    }
+
+    /// Has its readiness probe run at once, if it has started and is not ready.
+    pub(super) fn nudge(&self) {
+        let verdict = self.verdict();
+        if let Some(instance) = self.running().filter(|_| verdict.started && !verdict.ready) {
+            instance.nudge.notify_one();
+        }
     }
 
     pub(super) fn signal(&self, signal: Signal) {

@@ -5,6 +5,8 @@
 //! runs its `command`, or else the workspace's binary that its image names, in a folder that the
 //! Pod's containers share. `$POD_IP` is its address, and `$(POD_IP)` in an argument too.
 //! Init containers, hooks, readiness gates, volumes and crash back-off are not modelled.
+//!
+//! Like kubelets 1.22 to 1.37, it runs pending readiness probes when a Pod's metadata changes.
 
 mod container;
 mod pod;
@@ -15,6 +17,10 @@ use std::{
     collections::HashMap,
     fs,
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -36,6 +42,7 @@ const IMAGE_PREFIX: &str = "local/";
 pub struct Kubelet {
     _task: JoinSet<()>,
     probing: watch::Sender<bool>,
+    ignores_nudges: Arc<AtomicBool>,
     folder: TempDir,
 }
 
@@ -47,9 +54,10 @@ impl Kubelet {
         Api::all(client.clone()).create(&PostParams::default(), &node).await.unwrap();
 
         let (folder, probing) = (tempfile::tempdir().unwrap(), watch::Sender::new(true));
-        let mut task = JoinSet::new();
-        task.spawn(run_pods(client, folder.path().to_owned(), probing.subscribe()));
-        Self { _task: task, probing, folder }
+        let (mut task, ignores_nudges) = (JoinSet::new(), Arc::<AtomicBool>::default());
+        let root = folder.path().to_owned();
+        task.spawn(run_pods(client, root, probing.subscribe(), ignores_nudges.clone()));
+        Self { _task: task, probing, ignores_nudges, folder }
     }
 
     /// Puts off every probe, so that a test can show what happens before the kubelet's verdict
@@ -61,6 +69,11 @@ impl Kubelet {
     /// Makes the probes that are due, and goes on at the usual pace.
     pub fn resume_probes(&self) {
         self.probing.send_replace(true);
+    }
+
+    /// Makes probes by their timers alone, as a kubelet with `ContainerScopedProbes` does.
+    pub fn ignore_nudges(&self, ignores: bool) {
+        self.ignores_nudges.store(ignores, Ordering::Relaxed);
     }
 
     /// Creates a file in a Pod's folder, for an exec probe or `test-backend --while` to find.
@@ -87,7 +100,12 @@ fn pod_folder(root: &Path, pod: &str) -> PathBuf {
     folder
 }
 
-async fn run_pods(client: Client, root: PathBuf, probing: watch::Receiver<bool>) {
+async fn run_pods(
+    client: Client,
+    root: PathBuf,
+    probing: watch::Receiver<bool>,
+    ignores_nudges: Arc<AtomicBool>,
+) {
     // Dropping a Pod's task kills its processes.
     let mut workers_by_uid: HashMap<String, (watch::Sender<Pod>, JoinSet<()>)> = HashMap::new();
     follow(Api::<Pod>::all(client.clone()), |change| match change {
@@ -96,7 +114,13 @@ async fn run_pods(client: Client, root: PathBuf, probing: watch::Receiver<bool>)
             let (latest, _) = workers_by_uid.entry(uid).or_insert_with(|| {
                 let (latest, mut task) = (watch::Sender::new(pod.clone()), JoinSet::new());
                 let folder = pod_folder(&root, &pod.name_any());
-                task.spawn(pod::run(client.clone(), latest.subscribe(), folder, probing.clone()));
+                task.spawn(pod::run(
+                    client.clone(),
+                    latest.subscribe(),
+                    folder,
+                    probing.clone(),
+                    ignores_nudges.clone(),
+                ));
                 (latest, task)
             });
             latest.send_replace(pod);

@@ -1,7 +1,15 @@
 //! One Pod's life on the node, reported in a real kubelet's order: scheduled; containers waiting;
 //! running, with the Pod's address; ready; and once deleted, stopped, then gone.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    mem,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -27,6 +35,7 @@ pub(super) async fn run(
     mut latest: watch::Receiver<Pod>,
     folder: PathBuf,
     probing: watch::Receiver<bool>,
+    ignores_nudges: Arc<AtomicBool>,
 ) {
     let (object, spec) = {
         let pod = latest.borrow();
@@ -49,6 +58,9 @@ pub(super) async fn run(
     let mut relist = interval_at(first_relist, RELIST_PERIOD);
     relist.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut kill_at: Option<Instant> = None;
+    let (mut updates, mut nudges) = (latest.clone(), Nudges::default());
+    let metadata = |pod: &Pod| (pod.labels().clone(), pod.annotations().clone());
+    let mut known = metadata(&latest.borrow());
     loop {
         tokio::select! {
             _ = relist.tick() => {
@@ -58,6 +70,11 @@ pub(super) async fn run(
                     }
                     container.relist(kill_at.is_none());
                 }
+                nudges.has_synced_since_relist = false;
+            }
+            Ok(()) = updates.changed() => {
+                let has_changed = mem::replace(&mut known, metadata(&updates.borrow())) != known;
+                nudges.is_pending |= has_changed && !ignores_nudges.load(Ordering::Relaxed);
             }
             _ = verdicts.recv() => {}
             Some(grace) = deletion(&mut latest), if kill_at.is_none() => {
@@ -70,11 +87,32 @@ pub(super) async fn run(
         if current != written {
             object.write_status(&current).await;
             written = current;
+            nudges.has_synced_since_relist = true;
+        }
+        if nudges.take() {
+            containers.iter().for_each(Container::nudge);
         }
         if finished {
             return object.remove().await;
         }
         containers.iter_mut().for_each(Container::supervise);
+    }
+}
+
+/// A kubelet syncs a Pod at most once for each listing of containers, so a nudge may have to wait.
+#[derive(Default)]
+struct Nudges {
+    is_pending: bool,
+    has_synced_since_relist: bool,
+}
+
+impl Nudges {
+    fn take(&mut self) -> bool {
+        let is_due = self.is_pending && !self.has_synced_since_relist;
+        if is_due {
+            *self = Self { is_pending: false, has_synced_since_relist: true };
+        }
+        is_due
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,7 +19,7 @@ use k8s_openapi::{
 use tokio::{
     net::TcpStream,
     process::Command,
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time::{Instant, Interval, MissedTickBehavior, interval, timeout},
 };
 use tonic::body::Body;
@@ -114,12 +115,14 @@ pub(super) struct Prober {
     pub(super) probing: watch::Receiver<bool>,
     pub(super) verdict: watch::Sender<Verdict>,
     pub(super) wake: mpsc::UnboundedSender<()>,
+    /// Only the readiness probe heeds it.
+    pub(super) nudge: Arc<Notify>,
 }
 
 impl Prober {
     pub(super) async fn run(self, spec: Container) {
         if let Some(probe) = &spec.startup_probe {
-            if !self.next_result(probe, &mut ticker(probe)).await {
+            if !self.next_result(probe, &mut ticker(probe), &Notify::new()).await {
                 return self.publish(|verdict| verdict.must_restart = true);
             }
             let ready = spec.readiness_probe.is_none();
@@ -129,24 +132,28 @@ impl Prober {
             let Some(probe) = &spec.readiness_probe else { return };
             let mut ticker = ticker(probe);
             loop {
-                let ready = self.next_result(probe, &mut ticker).await;
+                let ready = self.next_result(probe, &mut ticker, &self.nudge).await;
                 self.publish(|verdict| verdict.ready = ready);
             }
         };
         let liveness = async {
             let Some(probe) = &spec.liveness_probe else { return };
             let mut ticker = ticker(probe);
-            while self.next_result(probe, &mut ticker).await {}
+            while self.next_result(probe, &mut ticker, &Notify::new()).await {}
             self.publish(|verdict| verdict.must_restart = true);
         };
         tokio::join!(readiness, liveness);
     }
 
     /// Probes until a run of passes, or of failures, reaches its threshold.
-    async fn next_result(&self, probe: &Probe, ticker: &mut Interval) -> bool {
+    async fn next_result(&self, probe: &Probe, ticker: &mut Interval, nudge: &Notify) -> bool {
         let (mut last, mut run) = (false, 0);
         loop {
-            ticker.tick().await;
+            tokio::select! {
+                _ = ticker.tick() => {}
+                // The period starts again, even if the probe then fails or is within its delay.
+                () = nudge.notified() => ticker.reset(),
+            }
             _ = self.probing.clone().wait_for(|probing| *probing).await;
             if self.launched.elapsed() < seconds(probe.initial_delay_seconds) {
                 continue;

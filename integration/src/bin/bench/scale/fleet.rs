@@ -55,6 +55,22 @@ pub(super) async fn memory(pods: u32, report: &mut Report) -> anyhow::Result<()>
     Ok(())
 }
 
+/// The same Pods with our label, and with `--pods all` in its place.
+pub(super) async fn all_pods(pods: u32, report: &mut Report) -> anyhow::Result<()> {
+    let names = workloads(pods / PODS_IN_WORKLOAD);
+    let labelled = Rig::start(ready_pods(&names, pods), &[]).await?.tracker_megabytes()?;
+    let unlabelled = ready_pods(&names, pods).map(|pod| Pod { has_label: false, ..pod });
+    let rig = Rig::start(unlabelled, &["--pods=all", "--nudge-kubelet"]).await?;
+    let all = rig.tracker_megabytes()?;
+    let router = rig.services.tracker.router("team-0/deployment.service-0");
+    router.staleness(false).await;
+    ensure!(router.routable().len() >= PODS_IN_WORKLOAD as usize, "the Pods are not tracked");
+    let figures =
+        format!("{all:.0} MB; labelled {labelled:.0} MB; {:.2}x (target 1.1x)", all / labelled);
+    report.line(&format!("{pods} Pods, --pods all"), &figures, all <= 1.1 * labelled);
+    Ok(())
+}
+
 pub(super) async fn first_sync(pods: u32, report: &mut Report) -> anyhow::Result<()> {
     let rig = Rig::start([], &[]).await?;
     let api = FakeApi::start(ready_pods(&workloads(pods / PODS_IN_WORKLOAD), pods)).await?;

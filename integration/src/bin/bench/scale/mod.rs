@@ -46,6 +46,7 @@ pub(crate) struct Scale {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Work {
     Memory,
+    AllPods,
     FirstSync,
     OneChange,
     FanOut,
@@ -67,6 +68,7 @@ impl Scale {
             eprintln!("{work:?}, {} of {}", done + 1, works.len());
             match work {
                 Work::Memory => fleet::memory(pods, report).await?,
+                Work::AllPods => fleet::all_pods(pods, report).await?,
                 Work::FirstSync => fleet::first_sync(pods, report).await?,
                 Work::OneChange => fleet::one_change(pods, report).await?,
                 Work::FanOut => streams::fan_out(report).await?,

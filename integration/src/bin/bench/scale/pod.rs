@@ -34,6 +34,8 @@ pub(super) struct Pod {
     pub(super) started: SystemTime,
     pub(super) turned: SystemTime,
     pub(super) has_tcp_probe: bool,
+    /// If not, only its controller names its workload.
+    pub(super) has_label: bool,
 }
 
 /// The recorded Pod, cut at each `@`: text and the names of blanks, in turn.
@@ -46,7 +48,9 @@ static TEMPLATE: LazyLock<Vec<String>> = LazyLock::new(|| {
     for field in ["name", "namespace", "uid", "resourceVersion", "deletionTimestamp"] {
         pod["metadata"][field] = format!("@{field}@").into();
     }
-    pod["metadata"]["labels"] = json!({"readyline.dev/workload": "@workload@"});
+    pod["metadata"]["labels"] = json!({"@label@": "@workload@", "pod-template-hash": "7d9f8b6c54"});
+    pod["metadata"]["ownerReferences"] =
+        json!([{"kind": "ReplicaSet", "name": "@workload@-7d9f8b6c54", "controller": true}]);
     pod["spec"]["nodeName"] = "@node@".into();
     pod["spec"]["containers"][0]["ports"][0]["name"] = "http".into();
     pod["spec"]["containers"][0]["readinessProbe"]["httpGet"] = "@handler@".into();
@@ -72,7 +76,16 @@ impl Pod {
     pub(super) fn new(number: u32, workload: &Arc<str>, state: State) -> Self {
         let started = SystemTime::now() - std::time::Duration::from_secs(60);
         let (workload, ip) = (workload.clone(), Ipv4Addr::from(0x7f01_0000 + number));
-        Self { number, workload, ip, state, started, turned: started, has_tcp_probe: false }
+        Self {
+            number,
+            workload,
+            ip,
+            state,
+            started,
+            turned: started,
+            has_tcp_probe: false,
+            has_label: true,
+        }
     }
 
     pub(super) fn starting_now(number: u32, workload: &Arc<str>) -> Self {
@@ -98,6 +111,9 @@ impl Pod {
                 "name" => write!(out, "{workload}-7d9f8b6c54-{number}"),
                 "namespace" => write!(out, "{namespace}"),
                 "workload" => write!(out, "{workload}"),
+                "label" => {
+                    write!(out, "{}", if self.has_label { "readyline.dev/workload" } else { "app" })
+                }
                 "uid" => write!(out, "{number:08x}-2aff-4f57-8faf-7758524dceb6"),
                 "resourceVersion" => write!(out, "{version}"),
                 "node" => write!(out, "pool-general-amd64-node-{}", number % NODES),

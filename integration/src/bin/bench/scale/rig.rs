@@ -65,6 +65,10 @@ impl Rig {
         tracker
     }
 
+    pub(super) fn tracker_megabytes(&self) -> anyhow::Result<f64> {
+        self.tracker.resident_megabytes()
+    }
+
     pub(super) fn address(&self) -> SocketAddr {
         self.services.tracker.address
     }

@@ -1,0 +1,69 @@
+//! The images that the guest's Pods run, each one layer in the format of `docker save`.
+
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::disk_folder;
+use crate::{binary, run};
+
+/// An image with a shell, `httpd`, `nc` and `wget`, and a page in `/www`.
+pub const BUSYBOX: &str = "local/busybox:1";
+
+/// Writes [`BUSYBOX`] and the sandbox image into `folder`.
+pub(super) async fn write_basic_images(folder: &Path) {
+    let root = busybox_root().await;
+    archive(BUSYBOX, root.path(), &["sh"], &folder.join("busybox.tar")).await;
+    let pause = ["sh", "-c", "trap exit TERM; sleep 99999999 & wait"];
+    archive("local/pause:1", root.path(), &pause, &folder.join("pause.tar")).await;
+}
+
+/// Writes an image to `file` that adds `test-backend` to busybox, and returns its name.
+pub async fn with_test_backend(file: &Path) -> &'static str {
+    const NAME: &str = "local/test-backend:1";
+    let (root, program) = (busybox_root().await, binary("test-backend"));
+    fs::copy(&program, root.path().join("bin/test-backend")).unwrap();
+    let libraries = run(Command::new("ldd").arg(&program)).await.ok();
+    for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
+        let copy = root.path().join(library);
+        fs::create_dir_all(copy.parent().expect("it is in a folder")).unwrap();
+        fs::copy(Path::new("/").join(library), copy).unwrap();
+    }
+    archive(NAME, root.path(), &["test-backend"], file).await;
+    NAME
+}
+
+async fn busybox_root() -> TempDir {
+    let (root, busybox) = (tempfile::tempdir().unwrap(), disk_folder().join("busybox"));
+    for folder in ["bin", "tmp", "www"] {
+        fs::create_dir(root.path().join(folder)).unwrap();
+    }
+    fs::write(root.path().join("www/index.html"), crate::App::BODY).unwrap();
+    fs::copy(&busybox, root.path().join("bin/busybox")).unwrap();
+    for applet in ["sh", "sleep", "httpd", "nc", "wget", "test", "touch"] {
+        symlink("busybox", root.path().join("bin").join(applet)).unwrap();
+    }
+    root
+}
+
+async fn archive(name: &str, root: &Path, command: &[&str], file: &Path) {
+    let parts = tempfile::tempdir().unwrap();
+    let layer = parts.path().join("layer.tar");
+    run(Command::new("tar").arg("-cf").arg(&layer).arg("-C").arg(root).arg(".")).await.ok();
+    let digest = format!("sha256:{:x}", Sha256::digest(fs::read(layer).unwrap()));
+    let config = json!({
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Env": ["PATH=/bin"], "Cmd": command},
+        "rootfs": {"type": "layers", "diff_ids": [digest]},
+    });
+    let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
+    fs::write(parts.path().join("config.json"), config.to_string()).unwrap();
+    fs::write(parts.path().join("manifest.json"), manifest.to_string()).unwrap();
+    let mut tar = Command::new("tar");
+    tar.arg("-cf").arg(file).args(["layer.tar", "config.json", "manifest.json"]);
+    run(tar.current_dir(&parts)).await.ok();
+}
