@@ -15,7 +15,7 @@ use crate::{
 const LEGEND: &str = "Means, from when all containers ran. OBSERVED starts were not published \
                       early: their saving is what it would have been.";
 const NUDGE_LEGEND: &str = "SAVED leaves out nudged starts. NUDGE TO READY is measured. EST. GAIN is \
-                            an estimate: half a readiness period, less NUDGE TO READY.";
+                            an estimate: half a readiness period, less the wait that was left.";
 
 /// Show each revision's start-up times, and what early routing and nudges brought
 #[derive(clap::Args)]
@@ -106,6 +106,15 @@ fn row(startups: &[Startup], has_nudges: bool) -> [String; 12] {
         format!("{} ago", print::age(latest.as_ref())),
         of_nudges(count(|one| one.nudges > 0)),
         of_nudges(mean(|one| one.nudge_to_ready?.try_into().ok())),
-        of_nudges(mean(|one| one.estimated_nudge_gain?.try_into().ok())),
+        of_nudges(estimated_gain(startups)),
     ]
+}
+
+/// Chance makes a single estimate too high or too low, so only the mean is kept above zero.
+fn estimated_gain(startups: &[Startup]) -> String {
+    let gains: Vec<f64> =
+        startups.iter().filter_map(|one| one.estimated_nudge_gain_seconds).collect();
+    let mean = (!gains.is_empty()).then(|| gains.iter().sum::<f64>() / gains.len() as f64);
+    let mean = mean.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+    mean.map_or_else(|| "-".to_owned(), print::span)
 }

@@ -20,8 +20,8 @@ use tokio::{
 use crate::{
     clock::Clock,
     core::{
-        Declaration, Explanation, FeedId, NudgeOrder, Outcome, Output, Pod, ProbeId, ProbeOrder,
-        Startup, Time, Tracker, Uid,
+        Declaration, Explanation, FeedId, NudgeOrder, NudgeResponse, Outcome, Output, Pod, ProbeId,
+        ProbeOrder, Startup, Time, Tracker, Uid,
     },
     outlet::{Hub, NudgeOutcome, Nudger, Source},
     probe::Prober,
@@ -212,8 +212,8 @@ impl Driver {
                 Output::Nudged(identity, effect) => {
                     self.telemetry.nudges.ended(effect);
                     self.hub.count_nudges(&identity.workload, |counts| {
-                        counts.starts += 1;
-                        counts.followed += i64::from(effect.has_followed());
+                        counts.starts += i64::from(effect.response != NudgeResponse::Unclear);
+                        counts.followed += i64::from(effect.response == NudgeResponse::Followed);
                     });
                 }
                 Output::IgnoringNudges(nodes) => self.announce_nodes(nodes),

@@ -24,7 +24,9 @@ pub(crate) use budget::Budgets;
 use context::Context;
 pub(crate) use context::{Output, ProbeId, ProbeOrder};
 pub(crate) use declared::{Declaration, Report};
-pub(crate) use nudge::{NudgeEffect, NudgeOrder, NudgeProgress, NudgeValue, NudgeView};
+pub(crate) use nudge::{
+    NudgeEffect, NudgeOrder, NudgeProgress, NudgeResponse, NudgeValue, NudgeView,
+};
 pub(crate) use outcome::{Failure, Outcome};
 pub(crate) use plan::{Action, Gate, HttpGet, Plan, Protocol};
 pub(crate) use pod::{Container, FeedId, Pod, ReadyCondition, Startup};

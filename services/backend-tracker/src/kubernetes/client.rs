@@ -16,12 +16,15 @@ use kube::{
     core::{Status, response::StatusDetails},
 };
 use readyline_serve::{error_chain, kube_config, lock};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
 
 use super::ApiError;
 
 /// Every watch and write is refused together, and one renewal serves them all.
-const RENEWAL_GAP: Duration = Duration::from_millis(100);
+const RENEWAL_GAP: Duration = Duration::from_secs(1);
 /// A kubeconfig may run a program for its token.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -48,7 +51,9 @@ impl ApiServer {
             let url = &config.cluster_url;
             let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
             tracing::info!("using the API server at {host}:{port}");
-            Client::try_from(config)
+            // This waits for any program that the kubeconfig names for its token.
+            let made = spawn_blocking(|| Client::try_from(config)).await;
+            made.map_err(|error| kube::Error::Service(error.into()))?
         };
         Self::new(Arc::new(move || connect().boxed())).await
     }

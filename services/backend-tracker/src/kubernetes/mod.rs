@@ -13,7 +13,7 @@ pub(crate) use self::{
     error::{ApiError, within},
     lease::{Elector, Fence, LeaseConfig},
     rate_limit::RateLimit,
-    watch::follow,
+    watch::{Recovery, follow},
 };
 
 /// What to watch: each of `namespaces` or, if none is named, `None` for all.

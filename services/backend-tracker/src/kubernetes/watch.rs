@@ -20,11 +20,21 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
+/// What a watch does after a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Recovery {
+    /// Carries on where it was if it can, and says nothing until the next change.
+    Resume,
+    /// Lists again, which shows when it is back.
+    Relist,
+}
+
 /// Passes each event to `handle`, and the cause of each failure.
 pub(crate) async fn follow<K>(
     server: &ApiServer,
     api: impl Fn(Client) -> Api<K>,
     config: Config,
+    recovery: Recovery,
     mut handle: impl FnMut(Result<Event<K>, String>),
 ) -> Infallible
 where
@@ -51,8 +61,9 @@ where
         handle(Err(retry.failed(what, &error, error.retry_after())));
         retry.wait().await;
         server.renew_after(&error).await;
-        // From any other failure the watcher carries on by itself.
-        if matches!(error, ApiError::Unauthorized | ApiError::Silent(_)) {
+        if recovery == Recovery::Relist
+            || matches!(error, ApiError::Unauthorized | ApiError::Silent(_))
+        {
             events = open();
         }
     }

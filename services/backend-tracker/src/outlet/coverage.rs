@@ -1,6 +1,6 @@
 //! What the tracker's sources let it say about a scope: nothing yet, something stale, or the truth.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeTo};
 
 use readyline_proto::WorkloadName;
 
@@ -47,6 +47,8 @@ pub(crate) struct Coverage {
     feeds: BTreeMap<FeedId, (Option<String>, Standing)>,
     /// `None` unless Namespaces are watched. Until they are listed, more feeds may be to come.
     namespace_watch: Option<Standing>,
+    /// The feeds with lower IDs run from start to end. The others come and go with a label.
+    permanent_feeds: usize,
     store: Standing,
     /// Whether any address may be declared. If not, the store has no backend to give.
     allows_declared: bool,
@@ -98,8 +100,15 @@ impl Coverage {
         allows_declared: bool,
     ) -> Self {
         let feeds = feeds.into_iter().map(|namespace| (namespace, Standing::Starting));
-        let (feeds, store) = (feeds.enumerate().collect(), Standing::Starting);
-        Self { namespaces, feeds, namespace_watch: None, store, allows_declared }
+        let (feeds, store): (BTreeMap<_, _>, _) = (feeds.enumerate().collect(), Standing::Starting);
+        Self {
+            namespaces,
+            permanent_feeds: feeds.len(),
+            feeds,
+            namespace_watch: None,
+            store,
+            allows_declared,
+        }
     }
 
     pub(crate) fn watching_namespaces(self, is_watching: bool) -> Self {
@@ -110,7 +119,9 @@ impl Coverage {
     /// so its feed starts as stale.
     pub(super) fn add_feed(&mut self, feed: FeedId, namespace: String) {
         let standing = match self.namespace_watch {
-            Some(Standing::Current) => Standing::Lost(format!("{namespace} is being listed")),
+            Some(Standing::Current | Standing::Lost(_)) => {
+                Standing::Lost(format!("{namespace} is being listed"))
+            }
             _ => Standing::Starting,
         };
         self.feeds.insert(feed, (Some(namespace), standing));
@@ -137,9 +148,17 @@ impl Coverage {
     }
 
     pub(super) fn has_current_pods(&self, namespace: Option<&str>) -> bool {
-        let is_listed = self.namespace_watch.as_ref().is_none_or(|own| *own == Standing::Current);
-        is_listed
-            && self.feeds.values().all(|(own, standing)| {
+        self.are_current(..FeedId::MAX, namespace)
+    }
+
+    /// The same, leaving out the feeds of labelled Namespaces, each of which bears on one alone.
+    pub(super) fn has_current_permanent_feeds(&self, namespace: Option<&str>) -> bool {
+        self.are_current(..self.permanent_feeds, namespace)
+    }
+
+    fn are_current(&self, feeds: RangeTo<FeedId>, namespace: Option<&str>) -> bool {
+        !matches!(self.namespace_watch, Some(Standing::Starting | Standing::Failing(_)))
+            && self.feeds.range(feeds).all(|(_, (own, standing))| {
                 *standing == Standing::Current
                     || own.as_deref().zip(namespace).is_some_and(|(own, asked)| own != asked)
             })
@@ -181,7 +200,9 @@ impl Coverage {
             return store().map(Some);
         }
         let namespaces = self.namespace_watch.as_ref();
-        let mut stale = namespaces.map_or(Ok(false), |own| own.staleness(FIRST_NAMESPACES))?;
+        // Once they are listed, losing their watch leaves what is known of each Pod current.
+        namespaces.map(|own| own.staleness(FIRST_NAMESPACES)).transpose()?;
+        let mut stale = false;
         for (own, standing) in self.feeds.values() {
             if own.as_deref().zip(namespace).is_none_or(|(own, asked)| own == asked) {
                 stale |= standing.staleness(FIRST_LIST)?;
@@ -237,7 +258,11 @@ mod tests {
         coverage.add_feed(2, "blog".into());
         assert_eq!(coverage.staleness(&web("shop"), false), Ok(Some(false)));
         assert_eq!(coverage.staleness(&Scope::Everything, false), Ok(Some(true)));
+        assert!(
+            !coverage.has_current_pods(Some("blog")) && coverage.has_current_permanent_feeds(None)
+        );
         coverage.remove_feed(2);
+        coverage.set(Source::Namespaces, Err("forbidden".into()));
         assert_eq!(coverage.staleness(&Scope::Everything, false), Ok(Some(false)));
     }
 

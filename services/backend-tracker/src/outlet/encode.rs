@@ -11,7 +11,9 @@ use readyline_proto::{
 
 use crate::{
     clock::Clock,
-    core::{BackendView, Explanation, GateView, NudgeProgress, NudgeView, Outcome, Time},
+    core::{
+        BackendView, Explanation, GateView, NudgeProgress, NudgeResponse, NudgeView, Outcome, Time,
+    },
 };
 
 pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
@@ -58,8 +60,11 @@ fn nudge_status(view: &NudgeView) -> NudgeStatus {
         Progress::InFlight => NudgeState::Sending,
         Progress::Attempted if view.failure.is_some() => NudgeState::Failed,
         Progress::Attempted => NudgeState::Stored,
-        Progress::Ended(effect) if effect.has_followed() => NudgeState::Followed,
-        Progress::Ended(_) => NudgeState::NotFollowed,
+        Progress::Ended(effect) => match effect.response {
+            NudgeResponse::Followed => NudgeState::Followed,
+            NudgeResponse::NotFollowed => NudgeState::NotFollowed,
+            NudgeResponse::Unclear => NudgeState::Unclear,
+        },
     };
     NudgeStatus {
         state: state.into(),

@@ -1,7 +1,7 @@
 //! Writes the nudges that the core orders, within a rate limit. The driver asks the core for one
 //! only when it can be sent, so none waits here, and no probe or router waits for the API server.
 
-use std::{future::pending, num::NonZeroU32, time::Duration};
+use std::{collections::HashMap, future::pending, num::NonZeroU32, time::Duration};
 
 use kube::{
     api::{Patch, PatchParams},
@@ -27,6 +27,8 @@ const REQUESTS_AT_ONCE: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// Ten nudges at the default rate, so the Pods of a small scale-up wait for nothing.
 const BURST: Duration = Duration::from_millis(200);
+/// Namespaces come and go. Past this many that fail, their causes are logged again.
+const MAX_FAILING_NAMESPACES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NudgeOutcome {
@@ -53,8 +55,10 @@ impl NudgeOutcome {
 pub(crate) struct Nudger {
     server: ApiServer,
     rate_limit: RateLimit,
-    /// The core decides on further attempts, so this only logs causes and keeps `Retry-After`.
-    retry: Retry,
+    /// The core decides on further attempts, so these only log causes and read `Retry-After`.
+    retries_by_namespace: HashMap<String, Retry>,
+    /// The end of the latest `Retry-After`, which holds for all namespaces.
+    throttled_until: Instant,
     in_flight: JoinSet<(NudgeOrder, Result<(), ApiError>)>,
     /// Set while the rate limit or a `Retry-After` holds nudges back.
     reopens: Option<Instant>,
@@ -65,7 +69,8 @@ impl Nudger {
         Self {
             server,
             rate_limit: RateLimit::new(per_second, BURST, Instant::now()),
-            retry: Retry::new(Duration::ZERO, Duration::ZERO),
+            retries_by_namespace: HashMap::new(),
+            throttled_until: Instant::now(),
             in_flight: JoinSet::new(),
             reopens: None,
         }
@@ -74,7 +79,8 @@ impl Nudger {
     /// Whether a nudge may be sent now. If not, `next` returns once that may have changed.
     pub(crate) fn has_room(&mut self) -> bool {
         let now = Instant::now();
-        let delay = self.rate_limit.delay(now).max(self.retry.next_pause());
+        let delay =
+            self.rate_limit.delay(now).max(self.throttled_until.saturating_duration_since(now));
         self.reopens = (!delay.is_zero()).then(|| now + delay);
         self.reopens.is_none() && self.in_flight.len() < REQUESTS_AT_ONCE
     }
@@ -108,6 +114,9 @@ impl Nudger {
         };
         let outcome =
             result.map_or_else(|error| self.report(&order, error), |()| NudgeOutcome::Stored);
+        if outcome == NudgeOutcome::Stored {
+            self.retries_by_namespace.remove(order.identity.workload.namespace());
+        }
         Some((order, outcome))
     }
 
@@ -125,7 +134,13 @@ impl Nudger {
             error => matches!(error, ApiError::Unauthorized),
         };
         let what = format!("cannot nudge a Pod of {}", order.identity.workload);
-        let cause = self.retry.failed(what, &error, error.retry_after());
+        if self.retries_by_namespace.len() >= MAX_FAILING_NAMESPACES {
+            self.retries_by_namespace.clear();
+        }
+        let retry = self.retries_by_namespace.entry(order.identity.workload.namespace().to_owned());
+        let retry = retry.or_insert_with(|| Retry::new(Duration::ZERO, Duration::ZERO));
+        let cause = retry.failed(what, &error, error.retry_after());
+        self.throttled_until = self.throttled_until.max(Instant::now() + retry.next_pause());
         if is_refusal { NudgeOutcome::Refused(cause) } else { NudgeOutcome::Failed(cause) }
     }
 }
@@ -142,4 +157,62 @@ async fn patch(server: &ApiServer, order: &NudgeOrder) -> kube::Result<()> {
     let pods = Request::new(format!("/api/v1/namespaces/{}/pods", identity.workload.namespace()));
     let request = pods.patch_subresource("status", &identity.name, &params, &patch);
     server.client().request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        convert::Infallible,
+        future::ready,
+        sync::{Arc, Mutex},
+    };
+
+    use futures_util::FutureExt;
+    use hyper::Response;
+    use kube::{Client, client::Body};
+
+    use super::*;
+    use crate::core::{NudgeValue, tests::identity};
+
+    /// Sends `count` nudges as the driver would, to a server that gives `answers` and then 200.
+    /// Returns when each was sent, in milliseconds, and the outcomes.
+    async fn send_all(count: usize, answers: &[u16]) -> (Vec<u128>, Vec<NudgeOutcome>) {
+        let answers = Arc::new(Mutex::new(answers.to_vec().into_iter()));
+        let service = tower::service_fn(move |_| {
+            let status = answers.lock().unwrap().next().unwrap_or(200);
+            let response = Response::builder()
+                .status(status)
+                .header("Retry-After", if status == 429 { "3" } else { "" });
+            ready(Ok::<_, Infallible>(response.body(Body::empty()).unwrap()))
+        });
+        let connect = Arc::new(move || ready(Ok(Client::new(service.clone(), "default"))).boxed());
+        let mut nudger =
+            Nudger::new(ApiServer::new(connect).await.unwrap(), NonZeroU32::new(10).unwrap());
+        let (start, mut sent, mut outcomes) = (Instant::now(), Vec::new(), Vec::new());
+        while outcomes.len() < count {
+            while sent.len() < count && nudger.has_room() {
+                let value = NudgeValue { instances: 1, attempt: 1 };
+                nudger.send(NudgeOrder { identity: identity("default/web", "a"), value });
+                sent.push(start.elapsed().as_millis());
+            }
+            outcomes.extend(nudger.next().await.map(|(_, outcome)| outcome));
+        }
+        (sent, outcomes)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nudges_keep_to_the_rate_and_wait_out_retry_after() {
+        assert_eq!(send_all(5, &[]).await.0, [0, 0, 100, 200, 300]);
+        assert_eq!(send_all(5, &[429]).await.0, [0, 0, 3000, 3000, 3100]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pod_that_is_gone_is_no_failure() {
+        use NudgeOutcome::*;
+        let outcomes = send_all(5, &[404, 409, 403, 500]).await.1;
+        assert!(
+            matches!(outcomes[..], [Gone, Gone, Refused(_), Failed(_), Stored]),
+            "{outcomes:?}"
+        );
+    }
 }

@@ -79,6 +79,7 @@ fn encode(startup: &Startup, clock: Clock) -> v1::Startup {
         withdrawn: startup.withdrawn,
         nudges: nudged.map_or(0, |effect| effect.nudges.into()),
         nudge_to_ready: nudged.map(|effect| effect.ready_after.into()),
-        estimated_nudge_gain: nudged.and_then(|effect| effect.estimated_gain).map(Into::into),
+        estimated_nudge_gain_seconds: nudged
+            .and_then(|effect| Some(effect.estimated_gain_millis? as f64 / 1000.0)),
     }
 }

@@ -161,8 +161,13 @@ impl Counts {
     /// Of the watches on Pods, the one that has been stale for longest speaks for all.
     fn observe_staleness(&self, gauge: &dyn AsyncInstrument<f64>) {
         let sources = lock(&self.stale_since);
-        for (name, is_store) in [("pods", false), ("store", true)] {
-            let own = sources.iter().filter(|(source, _)| (**source == Source::Store) == is_store);
+        let name_of = |source: &Source| match source {
+            Source::Pods(_) => "pods",
+            Source::Store => "store",
+            Source::Namespaces => "namespaces",
+        };
+        for name in ["pods", "store", "namespaces"] {
+            let own = sources.iter().filter(|(source, _)| name_of(source) == name);
             let ages = own.map(|(_, since)| since.map(|at| at.elapsed()).unwrap_or_default());
             if let Some(longest) = ages.max() {
                 gauge.observe(longest.as_secs_f64(), &[KeyValue::new("watch", name)]);

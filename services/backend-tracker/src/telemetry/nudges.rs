@@ -10,7 +10,8 @@ use crate::{core::NudgeEffect, outlet::NudgeOutcome};
 /// From a kubelet that acts at once to one that waits out a long period.
 const READY_SECONDS: [f64; 11] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
 const OUTCOMES: [&str; 4] = ["stored", "gone", "refused", "failed"];
-const EFFECTS: [&str; 2] = ["followed", "not_followed"];
+/// In the order of `NudgeResponse`.
+const EFFECTS: [&str; 3] = ["followed", "not_followed", "unclear"];
 
 pub(crate) struct NudgeMetrics {
     writes: Counter<u64>,
@@ -76,8 +77,7 @@ impl NudgeMetrics {
     }
 
     pub(crate) fn ended(&self, effect: NudgeEffect) {
-        self.starts
-            .add(1, &[KeyValue::new("effect", EFFECTS[usize::from(!effect.has_followed())])]);
+        self.starts.add(1, &[KeyValue::new("effect", EFFECTS[effect.response as usize])]);
         self.time_to_ready.record(effect.ready_after.as_secs_f64(), &[]);
     }
 

@@ -9,7 +9,7 @@ mod report;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use self::report::{NudgeEffect, NudgeProgress, NudgeView};
+pub(crate) use self::report::{NudgeEffect, NudgeProgress, NudgeResponse, NudgeView};
 pub(super) use self::{
     nodes::Nodes,
     queue::{Queue, Ticket},

@@ -12,10 +12,13 @@ const MISS: u8 = 2;
 const MARKED_AT: u8 = 3 * MISS;
 /// Three hits in a row clear it.
 const CLEARED_AT: u8 = MARKED_AT - 3;
-/// How often one start on a marked node is nudged all the same, to notice a change.
-const TRIAL_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// On a marked node one start is nudged all the same, to notice a change. The first comes soon, as
+/// the kubelet may only have been busy, and the interval then doubles up to the longest.
+const FIRST_TRIAL_INTERVAL: Duration = Duration::from_secs(60);
+const LONGEST_TRIAL_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// A node that has given no evidence for this long may be gone.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
 /// Holds only the nodes with a miss against them.
 #[derive(Debug, Default)]
@@ -30,6 +33,7 @@ struct Node {
     is_marked: bool,
     last_evidence: Time,
     next_trial: Time,
+    trial_interval: Duration,
 }
 
 impl Nodes {
@@ -40,7 +44,8 @@ impl Nodes {
         };
         let is_trial = gives_evidence && now >= node.next_trial;
         if is_trial {
-            node.next_trial = now + TRIAL_INTERVAL;
+            node.trial_interval = (2 * node.trial_interval).min(LONGEST_TRIAL_INTERVAL);
+            node.next_trial = now + node.trial_interval;
         }
         is_trial
     }
@@ -52,14 +57,17 @@ impl Nodes {
         node.score =
             if is_hit { node.score.saturating_sub(1) } else { (node.score + MISS).min(MARKED_AT) };
         node.is_marked = node.score == MARKED_AT || (was_marked && node.score > CLEARED_AT);
+        if !was_marked {
+            node.trial_interval = FIRST_TRIAL_INTERVAL;
+        }
         // After a hit, the next start shows whether it was chance.
         (node.last_evidence, node.next_trial) =
-            (now, if is_hit { now } else { now + TRIAL_INTERVAL });
+            (now, if is_hit { now } else { now + node.trial_interval });
         let has_changed = node.is_marked != was_marked;
         if node.score == 0 {
             self.by_name.remove(name);
         } else {
-            self.next_sweep.get_or_insert(now + TRIAL_INTERVAL);
+            self.next_sweep.get_or_insert(now + SWEEP_INTERVAL);
         }
         has_changed
     }
@@ -82,7 +90,7 @@ impl Nodes {
         let is_old =
             |_: &Arc<str>, node: &mut Node| now.since(node.last_evidence) >= FORGOTTEN_AFTER;
         let marked = self.by_name.extract_if(.., is_old).filter(|(_, node)| node.is_marked).count();
-        self.next_sweep = (!self.by_name.is_empty()).then(|| now + TRIAL_INTERVAL);
+        self.next_sweep = (!self.by_name.is_empty()).then(|| now + SWEEP_INTERVAL);
         marked > 0
     }
 }

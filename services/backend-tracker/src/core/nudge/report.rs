@@ -2,7 +2,6 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::RESPONSE_TIME;
 use crate::core::Gate;
 
 /// What came of the nudges of one start, once the kubelet has passed every container.
@@ -11,16 +10,20 @@ pub(crate) struct NudgeEffect {
     pub(crate) nudges: u8,
     /// Measured from the last nudge that was stored.
     pub(crate) ready_after: Duration,
-    /// Against the half period that the kubelet's timer takes on average. `None` if the moment at
-    /// which its probe would first have passed is not known.
-    pub(crate) estimated_gain: Option<Duration>,
+    pub(crate) response: NudgeResponse,
+    /// Half a period, which the kubelet's timer takes on average, less the time that it took from
+    /// when a nudge was due. It may be negative, so that chance cancels out in a mean. `None` if
+    /// the moment at which the kubelet's probe would first have passed is not known.
+    pub(crate) estimated_gain_millis: Option<i64>,
 }
 
-impl NudgeEffect {
-    /// Whether Ready came soon enough that the nudge may have brought it.
-    pub(crate) fn has_followed(&self) -> bool {
-        self.ready_after <= RESPONSE_TIME
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NudgeResponse {
+    /// Ready came soon enough that the nudge may have brought it.
+    Followed,
+    NotFollowed,
+    /// The containers had only just started, which has the kubelet probe by itself.
+    Unclear,
 }
 
 /// `Display` gives it in a sentence.
@@ -85,7 +88,11 @@ impl fmt::Display for NudgeView {
             NudgeProgress::Ended(effect) => {
                 let (millis, nudges) = (effect.ready_after.as_millis(), effect.nudges);
                 write!(f, "the kubelet passed it {millis} ms after attempt {nudges}")?;
-                f.write_str(if effect.has_followed() { "" } else { ", too late to be its effect" })
+                f.write_str(match effect.response {
+                    NudgeResponse::Followed => "",
+                    NudgeResponse::NotFollowed => ", too late to be its effect",
+                    NudgeResponse::Unclear => ", but probes a Pod that has just started anyway",
+                })
             }
         }?;
         self.failure.iter().try_for_each(|cause| write!(f, "; the last attempt failed: {cause}"))

@@ -111,8 +111,13 @@ impl Tracked {
     }
 
     /// Whether a plan or its surroundings could still change its verdict.
-    pub(super) fn is_starting(&self) -> bool {
+    fn is_starting(&self) -> bool {
         !self.pod.is_ready() && !self.pod.terminating && !self.pod.finished
+    }
+
+    /// A Pod that Kubernetes has withdrawn has no use for one until it has a new instance.
+    pub(super) fn needs_plan(&self) -> bool {
+        self.is_starting() && !matches!(self.stage, Stage::Withdrawn { .. })
     }
 
     /// Takes the Pod's next state.
@@ -194,10 +199,7 @@ impl Tracked {
     }
 
     fn may_probe(&self) -> bool {
-        self.is_starting()
-            && self.pod.dialable
-            && !self.surroundings.shared_address
-            && !matches!(self.stage, Stage::Withdrawn { .. })
+        self.needs_plan() && self.pod.dialable && !self.surroundings.shared_address
     }
 
     pub(super) fn record(&mut self, probe: ProbeId, outcome: Outcome, cx: &mut Context<'_>) {

@@ -9,7 +9,7 @@ use readyline_proto::v1::GateKind;
 
 use super::Tracked;
 use crate::core::{
-    Context, Gate, NudgeEffect, NudgeProgress, NudgeValue, NudgeView, Outcome, Time,
+    Context, Gate, NudgeEffect, NudgeProgress, NudgeResponse, NudgeValue, NudgeView, Outcome, Time,
     nudge::{RESPONSE_TIME, Ticket},
 };
 
@@ -27,6 +27,8 @@ const SHORTEST_TELLING_PERIOD: Duration = Duration::from_secs(5);
 #[derive(Debug, Default)]
 pub(super) struct Nudges {
     started: Time,
+    /// When the first was due.
+    due: Option<Time>,
     step: Step,
     /// Made by any replica.
     attempts: u8,
@@ -151,7 +153,10 @@ impl Tracked {
         let due = self.next_nudge();
         let nudges = self.nudges.as_mut()?;
         match (nudges.step, due.is_some_and(|due| due <= cx.now)) {
-            (Step::Idle, true) => nudges.step = Step::Queued(cx.queue_nudge()),
+            (Step::Idle, true) => {
+                nudges.step = Step::Queued(cx.queue_nudge());
+                nudges.due.get_or_insert(cx.now);
+            }
             (_, false) => self.unqueue_nudge(cx),
             _ => {}
         }
@@ -245,19 +250,27 @@ impl Tracked {
             return;
         };
         let ready_after = cx.now.since(stored);
-        let is_miss = ready_after > RESPONSE_TIME;
-        let is_hit = !is_miss && count == 1 && stored.since(nudges.started) >= KUBELETS_OWN_PROBE;
-        let estimated_gain = nudges.period.filter(|_| is_hit || is_miss).map(|period| {
-            if is_hit { (period / 2).saturating_sub(ready_after) } else { Duration::ZERO }
-        });
+        let response = if ready_after > RESPONSE_TIME {
+            NudgeResponse::NotFollowed
+        } else if stored.since(nudges.started) < KUBELETS_OWN_PROBE {
+            NudgeResponse::Unclear
+        } else {
+            NudgeResponse::Followed
+        };
         // A Pod that takes longer than a period failed the kubelet's probes, whatever woke it.
-        let is_telling = nudges.period.is_some_and(|period| {
-            period >= SHORTEST_TELLING_PERIOD && ready_after <= period + RESPONSE_TIME
+        let period = (nudges.period).filter(|&period| {
+            response != NudgeResponse::Unclear && ready_after <= period + RESPONSE_TIME
         });
-        if is_telling && (is_hit || is_miss) {
+        let is_hit = response == NudgeResponse::Followed;
+        // That only the second nudge was followed says little either way.
+        if period.is_some_and(|period| period >= SHORTEST_TELLING_PERIOD) && (count == 1 || !is_hit)
+        {
             cx.record_node_evidence(is_hit);
         }
-        let effect = NudgeEffect { nudges: count, ready_after, estimated_gain };
+        let waited = cx.now.since(nudges.due.map_or(stored, |due| due.min(stored)));
+        let estimated_gain_millis =
+            period.map(|period| (period / 2).as_millis() as i64 - waited.as_millis() as i64);
+        let effect = NudgeEffect { nudges: count, ready_after, response, estimated_gain_millis };
         nudges.step = Step::Ended(Some(effect));
         cx.record_nudge_effect(effect);
     }

@@ -15,6 +15,8 @@ pub(crate) type FeedId = usize;
 pub(crate) struct Pod {
     pub(crate) identity: Arc<Identity>,
     pub(crate) feed: FeedId,
+    /// Its resource version, which orders the states that different feeds give. 0 if unknown.
+    pub(crate) version: u64,
     pub(crate) spec: Arc<Spec>,
     /// It is tracked for a label of its own, and not just for the namespace that it is in.
     pub(crate) opted_in: bool,

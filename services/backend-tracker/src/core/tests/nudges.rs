@@ -80,9 +80,32 @@ fn a_nudge_that_works_is_measured_and_its_gain_is_estimated() {
     assert_eq!((world.nudged(), world.tracker.next_deadline()), (vec![1500], None));
     assert_eq!(world.why("a"), "the kubelet passed it 100 ms after attempt 1");
     let effect = world.startups[0].nudged.unwrap();
+    assert_eq!((effect.estimated_gain_millis.unwrap(), &world.effects[..]), (4900, &[effect][..]));
+}
+
+#[test]
+fn the_estimate_counts_the_wait_in_the_queue_and_may_be_negative() {
+    let mut world = World::nudging([gate(READINESS)], |_, _, time| opening_at(1500, time));
+    world.nudge_answer = None;
+    world.see(&started("a")).run_until(9000).nudge_answer = Some(None);
+    world.run_until(9100).see(&ready(&started("a")));
     assert_eq!(
-        (effect.estimated_gain.unwrap().as_millis(), &world.effects[..]),
-        (4900, &[effect][..])
+        (world.effects[0].response, world.effects[0].estimated_gain_millis),
+        (NudgeResponse::Followed, Some(-2600))
+    );
+}
+
+#[test]
+fn ready_just_after_the_containers_started_is_not_put_down_to_a_nudge() {
+    let mut world = World::nudging([gate(STARTUP).period(5), gate(READINESS)], passing);
+    world
+        .see(&pod("a"))
+        .run_until(4000)
+        .see(&changed(&pod("a"), |pod| pod.containers[0].started = true));
+    world.run_until(4050).see(&ready(&pod("a")));
+    assert_eq!(
+        (world.effects[0].response, world.effects[0].estimated_gain_millis),
+        (NudgeResponse::Unclear, None)
     );
 }
 
@@ -230,7 +253,9 @@ fn a_node_that_ignores_nudges_gets_a_rare_one_until_they_work_again() {
     assert_eq!(world.ignoring, ["n1".into()]);
     assert!(!world.start(7000) && world.why("30000").contains("bring nothing on its node"));
 
-    // One trial in ten minutes. A hit may be chance, so the next start is tried too.
+    // The first trial comes after a minute, in case the kubelet was only busy, and then ever fewer.
+    assert!(world.run_until(90_000).start(7000) && !world.run_until(200_000).start(7000));
+    // A hit may be chance, so the next start is tried too.
     assert_eq!(
         [100, 7000, 100].map(|after| world.run_until(700_000.max(millis(world.now))).start(after)),
         [true, true, false]

@@ -23,6 +23,7 @@ pub(crate) fn pod(uid: &str) -> Pod {
         }),
         identity: Arc::new(identity),
         feed: 0,
+        version: 0,
         opted_in: true,
         opted_out: false,
         nudge_attempt: None,
@@ -427,6 +428,15 @@ mod no_guessing {
     }
 
     #[test]
+    fn a_feed_that_lags_cannot_take_a_pod_back_and_then_remove_it() {
+        let mut world = World::cluster([gate(READINESS)], passing);
+        let from = |feed, version| Pod { feed, version, ..ready(&pod("a")) };
+        world.see(&from(0, 9)).see(&from(1, 11)).see(&from(0, 10));
+        world.tracker.handle_pod_gone(0, &"a".into(), world.now, world.now);
+        assert_eq!(world.run_until(1).turns(), [(0, true)]);
+    }
+
+    #[test]
     fn a_pod_that_moves_to_another_watch_survives_the_first_ones_deletion() {
         let mut world = World::cluster([gate(READINESS)], passing);
         world.see(&ready(&pod("a"))).see(&Pod { feed: 1, ..ready(&pod("a")) });
@@ -505,7 +515,7 @@ fn a_ready_pod_that_has_not_opted_in_costs_no_probe_and_no_registration() {
     let mut world = World::new(passing);
     world.relist(&[&unlabelled(ready(&pod("a")))]).run_until(5000).tracker.refresh_specs();
     assert_eq!((world.turns(), world.probes.len()), (vec![(0, true)], 0));
-    assert!(world.tracker.poll_spec().is_none());
+    assert!(world.see(&unlabelled(pod("a"))).tracker.poll_spec().is_none());
     assert!(world.see(&unlabelled(pod("b"))).tracker.poll_spec().is_some());
 }
 

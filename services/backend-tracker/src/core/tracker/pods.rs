@@ -19,6 +19,13 @@ impl Tracker {
     /// The latest state of a Pod, which was `received` a moment ago.
     pub(crate) fn handle_pod(&mut self, pod: Pod, received: Time, now: Time) {
         let uid = pod.identity.uid.clone();
+        // The Pod has moved to another feed, and this one has yet to hear of that.
+        if self
+            .tracked(&uid)
+            .is_some_and(|t| t.pod().feed != pod.feed && t.pod().version > pod.version)
+        {
+            return;
+        }
         // Under another label it is another backend, which has passed nothing.
         if self.tracked(&uid).is_some_and(|t| t.pod().identity.workload != pod.identity.workload) {
             self.remove_pod(&uid, received, now);
@@ -44,7 +51,7 @@ impl Tracker {
         let claims = self.tracked(&uid).and_then(|tracked| claim(tracked.pod()));
         self.move_claim(&uid, claimed, claims, now);
         self.reconsider(&uid, received, now);
-        if self.tracked(&uid).is_some_and(Tracked::is_starting) {
+        if self.tracked(&uid).is_some_and(Tracked::needs_plan) {
             self.specs.hurry(&key);
         } else if opted_in {
             self.specs.want(&key);

@@ -207,6 +207,11 @@ impl Hub {
         self.lock().coverage.has_current_pods(namespace)
     }
 
+    /// See [`Coverage::has_current_permanent_feeds`].
+    pub(super) fn has_current_permanent_feeds(&self, namespace: Option<&str>) -> bool {
+        self.lock().coverage.has_current_permanent_feeds(namespace)
+    }
+
     /// Why something is `stale`, if it is.
     pub(super) fn stale_reason(&self, stale: bool) -> String {
         if stale { self.lock().coverage.stale_reason() } else { String::new() }

@@ -53,7 +53,11 @@ impl SliceWriter {
         // A namespace that is closed to every replica must not leave the others without a writer.
         let is_fit = {
             let (hub, namespaces) = (hub.clone(), namespaces.clone());
-            move || namespaces.iter().any(|namespace| hub.has_current_pods(namespace.as_deref()))
+            move || {
+                namespaces
+                    .iter()
+                    .any(|namespace| hub.has_current_permanent_feeds(namespace.as_deref()))
+            }
         };
         let leader = meter()
             .u64_gauge("readyline.slices.leader")

@@ -30,7 +30,10 @@ use super::{
     worker::{Inbox, Seen, Surroundings, Worker},
     zones::Zones,
 };
-use crate::{kubernetes::follow, outlet::Hub};
+use crate::{
+    kubernetes::{Recovery, follow},
+    outlet::Hub,
+};
 
 pub(super) async fn run(
     api: Arc<SliceApi>,
@@ -57,7 +60,7 @@ async fn dispatch(around: &Surroundings, namespace: &Option<String>) -> Infallib
     let lock = || readyline_serve::lock(&dispatcher);
     let has_slices = Notify::new();
     let ours = Config::default().labels(&format!("{MANAGED_BY_LABEL}={MANAGER}"));
-    let slices = follow(&around.api.server, api_in(namespace), ours, |event| {
+    let slices = follow(&around.api.server, api_in(namespace), ours, Recovery::Resume, |event| {
         let Ok(event) = event else { return };
         if matches!(event, Event::InitDone) {
             has_slices.notify_one();
@@ -67,9 +70,15 @@ async fn dispatch(around: &Surroundings, namespace: &Option<String>) -> Infallib
     // Services are listed second, so that no listed slice is newer than what is known of its Service.
     let services = async {
         has_slices.notified().await;
-        follow(&around.api.server, api_in(namespace), Config::default(), |event| {
-            event.into_iter().for_each(|event| lock().handle_service(event, around));
-        })
+        follow(
+            &around.api.server,
+            api_in(namespace),
+            Config::default(),
+            Recovery::Resume,
+            |event| {
+                event.into_iter().for_each(|event| lock().handle_service(event, around));
+            },
+        )
         .await
     };
     tokio::select! {

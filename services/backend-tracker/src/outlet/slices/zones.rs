@@ -18,7 +18,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::kubernetes::{ApiServer, follow};
+use crate::kubernetes::{ApiServer, Recovery, follow};
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Every Service looks at all its backends after a change, so Nodes that join together share one.
@@ -43,36 +43,42 @@ impl Zones {
     ) -> Infallible {
         let (changed, mut listed) = (Notify::new(), HashSet::<String>::new());
         let nodes = Api::<PartialObjectMeta<Node>>::all;
-        let record = follow(server, nodes, Config::default().labels(ZONE_LABEL), |event| {
-            let mut by_node = self.0.write().unwrap_or_else(PoisonError::into_inner);
-            let zone = |node: &PartialObjectMeta<Node>| -> Arc<str> {
-                node.labels().get(ZONE_LABEL).map_or("", String::as_str).into()
-            };
-            let is_news = match event {
-                Ok(Event::Init) => {
-                    listed.clear();
-                    false
+        let record = follow(
+            server,
+            nodes,
+            Config::default().labels(ZONE_LABEL),
+            Recovery::Resume,
+            |event| {
+                let mut by_node = self.0.write().unwrap_or_else(PoisonError::into_inner);
+                let zone = |node: &PartialObjectMeta<Node>| -> Arc<str> {
+                    node.labels().get(ZONE_LABEL).map_or("", String::as_str).into()
+                };
+                let is_news = match event {
+                    Ok(Event::Init) => {
+                        listed.clear();
+                        false
+                    }
+                    Ok(Event::InitApply(node)) => {
+                        listed.insert(node.name_any());
+                        by_node.insert(node.name_any(), zone(&node));
+                        false
+                    }
+                    Ok(Event::InitDone) => {
+                        let listed = std::mem::take(&mut listed);
+                        by_node.retain(|node, _| listed.contains(node));
+                        true
+                    }
+                    Ok(Event::Apply(node)) => {
+                        by_node.insert(node.name_any(), zone(&node)) != Some(zone(&node))
+                    }
+                    Ok(Event::Delete(node)) => by_node.remove(&node.name_any()).is_some(),
+                    Err(_) => true,
+                };
+                if is_news {
+                    changed.notify_one();
                 }
-                Ok(Event::InitApply(node)) => {
-                    listed.insert(node.name_any());
-                    by_node.insert(node.name_any(), zone(&node));
-                    false
-                }
-                Ok(Event::InitDone) => {
-                    let listed = std::mem::take(&mut listed);
-                    by_node.retain(|node, _| listed.contains(node));
-                    true
-                }
-                Ok(Event::Apply(node)) => {
-                    by_node.insert(node.name_any(), zone(&node)) != Some(zone(&node))
-                }
-                Ok(Event::Delete(node)) => by_node.remove(&node.name_any()).is_some(),
-                Err(_) => true,
-            };
-            if is_news {
-                changed.notify_one();
-            }
-        });
+            },
+        );
         let announce = async {
             loop {
                 changed.notified().await;

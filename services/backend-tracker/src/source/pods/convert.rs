@@ -63,6 +63,7 @@ impl PodObject {
         let conditions = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
         let mut pod = Pod {
             feed,
+            version: metadata.resource_version.parse().unwrap_or_default(),
             opted_in: metadata.labels.workload.is_some(),
             // As for the planner, a mistyped value counts as off.
             opted_out: metadata.annotations.early_routing.as_ref().is_some_and(|mode| mode != "on"),

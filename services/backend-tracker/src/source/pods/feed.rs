@@ -34,11 +34,8 @@ use crate::{
 
 /// Asking for short watches makes the API server speak at least this often.
 const WATCH_SECONDS: u32 = 30;
-/// After a throttled watch, one of this length replays what was missed.
+/// After a throttled watch, watches of this length replay what was missed.
 const CATCH_UP_SECONDS: u32 = 1;
-/// The API server replays several times as many in that time. With more, the replay may have been
-/// cut short, and only a list can show what is current.
-const CATCH_UP_EVENTS: usize = 1000;
 /// A watch with no event, bookmark or clean end for this long is lost.
 const SILENCE: Duration = Duration::from_secs(45);
 /// Bounds the JSON that is held at once during a list.
@@ -60,8 +57,6 @@ enum FeedError {
     Forbidden { verb: &'static str, place: String },
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("too much has changed while the watch was throttled")]
-    FarBehind,
     #[error("the watch broke off")]
     Broken(#[from] io::Error),
     #[error("cannot build the request")]
@@ -134,24 +129,40 @@ impl Feed {
             None => "/api/v1/pods".to_owned(),
         });
         self.list(&request).await?;
-        let mut is_behind = false;
+        // After a throttled watch, the version that the cluster had reached.
+        let mut catching_up_to: Option<u64> = None;
         loop {
             let began = Instant::now();
-            match self.watch(&request, is_behind).await {
-                Ok(events) if is_behind && events > CATCH_UP_EVENTS => {
-                    return Err(FeedError::FarBehind);
+            match self.watch(&request, catching_up_to.is_some()).await {
+                Ok(events) if catching_up_to.is_some() => {
+                    // The version moves only with events, so a replay that finds none is at the end.
+                    let reached = self.version.parse::<u64>().ok();
+                    catching_up_to.take_if(|&mut latest| events == 0 || reached >= Some(latest));
                 }
-                Ok(_) if is_behind => is_behind = false,
                 Ok(_) => _ = self.retry.succeeded(),
                 Err(error) if error.is_throttled() => {
                     self.announcement.get_or_insert(Announcement::Resumed);
                     self.back_off(&error).await;
-                    is_behind = true;
+                    let one = self.page(&request, &ListParams::default().limit(1)).await?;
+                    catching_up_to =
+                        Some(parse_page(&one, drop)?.resource_version.parse().unwrap_or(u64::MAX));
                     continue;
                 }
                 Err(error) => return Err(error),
             }
             sleep_until(began + SHORTEST_WATCH).await;
+        }
+    }
+
+    /// Asks for one page, again and again while it is throttled.
+    async fn page(&mut self, request: &Request, params: &ListParams) -> Result<String, FeedError> {
+        loop {
+            let client = self.server.client();
+            let text = within(SILENCE, client.request_text(request.list(params)?)).await;
+            match text.map_err(|error| self.failure("list", error)) {
+                Err(error) if error.is_throttled() => self.back_off(&error).await,
+                text => return text,
+            }
         }
     }
 
@@ -161,15 +172,7 @@ impl Feed {
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector.clone_from(&self.selection.labels);
         loop {
-            let client = self.server.client();
-            let text = within(SILENCE, client.request_text(request.list(&params)?));
-            let text = match text.await.map_err(|error| self.failure("list", error)) {
-                Err(error) if error.is_throttled() => {
-                    self.back_off(&error).await;
-                    continue;
-                }
-                text => text?,
-            };
+            let text = self.page(request, &params).await?;
             let (mut pods, received) = (Vec::new(), self.clock.now());
             let page = parse_page(&text, |object| pods.extend(self.convert(object).ok()))?;
             listed.extend(pods.iter().map(|pod| pod.identity.uid.clone()));

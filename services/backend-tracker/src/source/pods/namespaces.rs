@@ -14,7 +14,7 @@ use kube::{
 };
 use tokio::{
     sync::{mpsc, watch},
-    task::{Id, JoinSet},
+    task::{AbortHandle, Id, JoinSet},
 };
 
 use super::{Feed, Selection};
@@ -22,14 +22,13 @@ use crate::{
     clock::Clock,
     core::FeedId,
     driver::{Input, unless_cancelled},
-    kubernetes::{ApiServer, follow},
+    kubernetes::{ApiServer, Recovery, follow},
     outlet::Source,
 };
 
 const TRACKED: &str = "readyline.dev/track=true";
 
-/// The labelled Namespaces or, until their first list, why it has failed. If the watch is lost
-/// later, the same ones stay tracked.
+/// The labelled Namespaces, or why they are not watched. Meanwhile the same ones stay tracked.
 type Labelled = Result<BTreeSet<String>, String>;
 
 pub(crate) struct NamespaceFeeds {
@@ -55,7 +54,7 @@ impl NamespaceFeeds {
     async fn watch_namespaces(&self, labelled: &watch::Sender<Labelled>) -> Infallible {
         let mut listed: BTreeSet<String> = BTreeSet::new();
         let api = Api::<PartialObjectMeta<Namespace>>::all;
-        follow(&self.server, api, Config::default().labels(TRACKED), |event| {
+        follow(&self.server, api, Config::default().labels(TRACKED), Recovery::Relist, |event| {
             labelled.send_modify(|labelled| match (event, labelled) {
                 (Ok(Event::Init), _) => listed.clear(),
                 (Ok(Event::InitApply(namespace)), _) => _ = listed.insert(namespace.name_any()),
@@ -64,7 +63,7 @@ impl NamespaceFeeds {
                 (Ok(Event::Delete(namespace)), Ok(names)) => {
                     _ = names.remove(&namespace.name_any())
                 }
-                (Err(cause), Err(known)) => *known = cause,
+                (Err(cause), labelled) => *labelled = Err(cause),
                 _ => {}
             });
         })
@@ -123,7 +122,7 @@ impl NamespaceFeeds {
 #[derive(Default)]
 struct Feeds {
     tasks: JoinSet<()>,
-    by_namespace: HashMap<String, tokio::task::AbortHandle>,
+    by_namespace: HashMap<String, AbortHandle>,
     ids_by_task: HashMap<Id, FeedId>,
     next_id: FeedId,
 }

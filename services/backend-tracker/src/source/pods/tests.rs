@@ -92,6 +92,12 @@ impl Server {
         .await
     }
 
+    /// Throttles the next watch, and then says that the cluster is at `version`.
+    async fn throttle(&mut self, version: &str) {
+        self.reply("watch=true", 429, status(429)).await;
+        self.reply("?&limit=1", 200, json!({"metadata": {"resourceVersion": version}})).await;
+    }
+
     async fn watch(&mut self, version: &str) -> Chunks {
         self.open(&format!("allowWatchBookmarks=true&resourceVersion={version}"), 200).await.0
     }
@@ -228,10 +234,10 @@ async fn a_throttled_page_is_asked_for_again_after_retry_after() {
 async fn a_throttled_watch_is_stale_until_it_has_replayed_what_it_missed_and_needs_no_list() {
     let (mut server, watch) = Server::synced().await;
     drop(watch);
-    server.reply("watch=true", 429, status(429)).await;
     let throttled = Instant::now();
+    server.throttle("11").await;
     let replay = server.open("watch=true&timeoutSeconds=1&", 200).await.0;
-    assert_eq!(throttled.elapsed().as_secs(), 5);
+    assert_eq!(throttled.elapsed().as_secs(), 1 + 5);
     send(&replay, "DELETED", object("a", "11")).await;
     drop(replay);
     let _watch = server.watch("11").await;
@@ -242,24 +248,22 @@ async fn a_throttled_watch_is_stale_until_it_has_replayed_what_it_missed_and_nee
 async fn a_pod_that_appears_while_the_first_watch_is_throttled_counts_as_listed() {
     let mut server = Server::start().await;
     server.list("10", &["a"]).await;
-    server.reply("watch=true", 429, status(429)).await;
+    server.throttle("11").await;
     send(&server.watch("10").await, "ADDED", object("b", "11")).await;
     let _watch = server.watch("11").await;
     assert_eq!(server.told(4).await[2..], ["pod b", "listed 2"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replay_that_may_have_been_cut_short_leads_to_a_new_list() {
+async fn a_replay_goes_on_until_it_reaches_the_clusters_version_or_finds_nothing() {
     let (mut server, watch) = Server::synced().await;
     drop(watch);
-    server.reply("watch=true", 429, status(429)).await;
-    let replay = server.watch("10").await;
-    for _ in 0..1001 {
-        send(&replay, "BOOKMARK", bookmark("15")).await;
-    }
-    drop(replay);
-    server.list("20", &[]).await;
-    assert!(server.told(2).await[1].contains("too much has changed"));
+    server.throttle("20").await;
+    send(&server.watch("10").await, "ADDED", object("b", "11")).await;
+    send(&server.watch("11").await, "ADDED", object("c", "12")).await;
+    drop(server.open("timeoutSeconds=1&", 200).await);
+    let _watch = server.open("timeoutSeconds=30&", 200).await;
+    assert_eq!(server.told(4).await[1..], ["pod b", "pod c", "resumed"]);
 }
 
 fn read(metadata: Value, spec: Value) -> Pod {

@@ -176,9 +176,11 @@ impl Simulation {
     /// A writer that is often at its rate limit, to an API server that may be slow or refuse.
     fn tick_writer(&mut self) -> Verdict {
         let now = self.now;
-        while self.rng.u8(0..3) > 0
-            && let Some(order) = self.replica.tracker.poll_nudge(at(now))
-        {
+        while self.rng.u8(0..3) > 0 {
+            let Some(order) = self.replica.tracker.poll_nudge(at(now)) else {
+                self.replica.oracle.judge_idle_writer(&self.spec, &self.replica.routable, now)?;
+                break;
+            };
             let uid = order.identity.uid.parse().unwrap();
             self.replica.oracle.judge_nudge(&self.spec, uid, order.value.attempt, now)?;
             self.nudges.push((now + [0, 0, 200, 3000][self.rng.usize(0..4)], order));

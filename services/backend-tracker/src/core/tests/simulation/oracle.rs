@@ -102,6 +102,34 @@ impl Oracle {
         fault.map_or(Ok(()), |fault| Err(format!("a nudge, though {fault}: Pod {uid} at {now} ms")))
     }
 
+    /// The tracker has no nudge to give. Fails if a Pod that it has admitted is due its first.
+    pub(super) fn judge_idle_writer(
+        &self,
+        spec: &PodSpec,
+        routable: &BTreeMap<usize, bool>,
+        now: u64,
+    ) -> std::result::Result<(), String> {
+        let is_due = |(uid, known): &(&usize, &Known)| {
+            let latest: BTreeMap<_, _> =
+                known.results.iter().map(|r| (&r.gate, r.passed)).collect();
+            routable.get(uid) == Some(&true)
+                && (known.nudged, known.status.nudge) == (None, None)
+                && latest.iter().all(|(gate, passed)| *passed || gate.starts_with("void"))
+                && known.nudge_fault(spec, 1, now).is_none()
+        };
+        match self
+            .known
+            .iter()
+            .find(is_due)
+            .filter(|_| spec.is_nudged && self.stale_since.is_none())
+        {
+            Some((uid, _)) => {
+                Err(format!("a nudge is due, and none is given: Pod {uid} at {now} ms"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Returns the first rule that is broken.
     pub(super) fn judge(
         &mut self,
