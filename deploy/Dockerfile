@@ -12,7 +12,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     deploy/image/lay-out /out
 
 FROM scratch
-COPY --from=build /out/ /
+COPY --from=build /out/root/ /
+COPY --from=build --chown=65532:65532 /out/home/ /home/
+WORKDIR /home/nonroot
 ENV PATH=/usr/local/bin
 USER 65532:65532
 CMD ["readyline", "--help"]

@@ -104,6 +104,17 @@ tests:
       - {expr: *ReadylineStoreWatchLost, eval_time: 6m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
       - {expr: *ReadylineStoreWatchLost, eval_time: 9m, exp_samples: []}
 
+  - name: ReadylineNamespaceWatchLost
+    interval: 1m
+    input_series:
+      - {series: 'readyline_staleness_seconds{instance="bad", watch="namespaces"}', values: 0+60x10}
+      - {series: 'readyline_staleness_seconds{instance="good", watch="store"}', values: 0+60x10}
+    promql_expr_test:
+      - expr: &ReadylineNamespaceWatchLost 'count by (instance) (ALERTS{alertname="ReadylineNamespaceWatchLost", alertstate="firing"})'
+        eval_time: 5m
+        exp_samples: []
+      - {expr: *ReadylineNamespaceWatchLost, eval_time: 7m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
   - name: ReadylineOutOfSockets
     interval: 1m
     input_series:

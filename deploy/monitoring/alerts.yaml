@@ -64,6 +64,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has had no watch on revision-state for {{ $value | humanizeDuration }}."
           runbook_url: docs/runbook.md#readylinestorewatchlost
+      - alert: ReadylineNamespaceWatchLost
+        expr: readyline_staleness_seconds{watch="namespaces"} > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has had no watch on Namespaces for {{ $value | humanizeDuration }}, and misses changes to their labels."
+          runbook_url: docs/runbook.md#readylinenamespacewatchlost
       - alert: ReadylineOutOfSockets
         expr: sum by (job, instance) (rate(readyline_probes_total{result="no_socket"}[2m])) > 0
         for: 5m

@@ -6,6 +6,9 @@ resources:
   - policy.yaml
   - rbac.yaml
 
+configurations:
+  - name-references.yaml
+
 patches:
   - target:
       kind: Deployment
