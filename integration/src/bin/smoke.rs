@@ -85,6 +85,12 @@ async fn dev(cluster: &Cluster<Guest>) {
         let version = exec(cluster, &format!("{command} --version")).await.ok();
         assert!(version.starts_with(&format!("{command} ")), "{command} printed {version}");
     }
+    // With no flags, it keeps its store in the working directory.
+    cluster.kubectl("run alone --image readyline:dev --restart Never -- revision-state").await.ok();
+    eventually("revision-state starts with its defaults", async || {
+        cluster.kubectl("logs alone").await.stdout.contains("listening on")
+    })
+    .await;
     println!("dev: the four commands run");
 
     cluster.kubectl("create namespace shop").await.ok();
@@ -162,7 +168,7 @@ async fn production(cluster: &Cluster<Guest>) {
         history("reader").await.stdout.contains("NUDGED")
     })
     .await;
-    history("default").await.fails(2, &["shop/default"]);
+    history("default").await.fails(2, &["does not hold the reader role"]);
     println!("production: over TLS, a reader's token shows the history and another's is refused");
 
     // Without the system's roots, this would fail before it had looked at a certificate.

@@ -30,6 +30,8 @@ async fn annotation(cluster: &Cluster, name: &str) -> Option<String> {
 async fn start_and_open(cluster: &Cluster, tracker: &Readyline, name: &str, containers: &[Value]) {
     cluster.apply(workload_pod("web", name, containers)).await;
     probed(tracker, WEB, name, false).await;
+    // Its first probes take 2 s.
+    linger().await;
     linger().await;
     assert_eq!(annotation(cluster, name).await, None, "nudged with its port closed");
     cluster.kubelet.create_file(name, OPEN);
@@ -161,10 +163,20 @@ async fn the_policy_lets_the_tracker_change_one_annotation_and_nothing_else() {
     let mut target = workload_pod("web", "web", &[json!({"name": "app", "image": "elsewhere"})]);
     target["metadata"]["annotations"] = json!({"kept": "yes"});
     cluster.apply(target).await;
-    // As an overlay with another namespace and a name prefix would have it.
-    cluster.kubectl("create clusterrolebinding moved --clusterrole=readyline-nudge --serviceaccount=ops:eu-backend-tracker").await.ok();
+    let deploy = copy_of_deploy().await;
+    let moved = json!({
+        "resources": ["base"], "components": ["components/nudge"], "namespace": "ops", "namePrefix": "eu-",
+    });
+    fs::write(deploy.path().join("kustomization.yaml"), moved.to_string()).unwrap();
+    let moved = kustomize(deploy.path()).await;
 
     for account in ["readyline:backend-tracker", "ops:eu-backend-tracker"] {
+        if account.starts_with("ops") {
+            cluster.kubectl("delete validatingadmissionpolicy readyline-nudge").await.ok();
+            cluster.apply(&moved).await;
+        }
+        let policy =
+            if account.starts_with("ops") { "'eu-readyline-nudge'" } else { "'readyline-nudge'" };
         let patch = async |flags: &str, patch: Value| {
             // kubectl would first get the Pod, which the tracker may not.
             let path = format!("/api/v1/namespaces/default/pods/web{flags}");
@@ -177,9 +189,7 @@ async fn the_policy_lets_the_tracker_change_one_annotation_and_nothing_else() {
         let annotations = |all: Value| json!({"metadata": {"annotations": all}});
         let label = json!({"metadata": {"labels": {"app": "stolen"}}});
         eventually("the policy is in force", async || {
-            patch("/status?dryRun=All", label.clone())
-                .await
-                .is_err_and(|why| why.contains("readyline-nudge"))
+            patch("/status?dryRun=All", label.clone()).await.is_err_and(|why| why.contains(policy))
         })
         .await;
 

@@ -107,6 +107,7 @@ async fn a_sidecars_exec_probe_holds_a_pod_back_until_the_kubelet_passes_it() {
         "readinessProbe": {"exec": {"command": ["test", "-f", "synced"]}, "periodSeconds": 1},
     });
     // The kubelet looks at the app once, before its port is open, and not again in this test.
+    cluster.kubelet.ignore_nudges(true);
     cluster.apply(workload_pod("web", "web", &[switched_app(600), sidecar])).await;
     probed(&server, WEB, "web", false).await;
     linger().await;

@@ -200,7 +200,7 @@ async fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_there_are
             command.arg(format!("--otlp-endpoint=http://{dead_collector}"));
             if name == "backend-tracker" {
                 command.args(["--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
-                command.arg("--nudge-kubelet");
+                command.args(["--nudge-kubelet", "--pods=namespaces"]);
                 command.env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
             }
         })

@@ -121,11 +121,12 @@ impl Container {
     }
 
     /// Acts on what has just been reported. A kubelet probes as soon as it has seen a container
-    /// running, and counts the period from then.
-    pub(super) fn supervise(&mut self) {
+    /// running. Returns whether this is that moment.
+    pub(super) fn supervise(&mut self) -> bool {
         let Some(instance) = self.current.as_mut().filter(|i| i.terminated.is_none()) else {
-            return;
+            return false;
         };
+        let is_new = instance.prober.is_none();
         if instance.verdict.borrow().must_restart {
             _ = instance.process.start_kill();
         }
@@ -140,6 +141,7 @@ impl Container {
             };
             JoinSet::from_iter([prober.run(self.spec.clone())])
         });
+        is_new
     }
 
     /// Has its readiness probe run at once, if it has started and is not ready.

@@ -6,7 +6,8 @@
 //! Pod's containers share. `$POD_IP` is its address, and `$(POD_IP)` in an argument too.
 //! Init containers, hooks, readiness gates, volumes and crash back-off are not modelled.
 //!
-//! Like kubelets 1.22 to 1.37, it runs pending readiness probes when a Pod's metadata changes.
+//! Like kubelets 1.22 to 1.37, it runs pending readiness probes when a Pod's metadata or status
+//! changes.
 
 mod container;
 mod pod;

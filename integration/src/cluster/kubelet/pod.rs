@@ -28,6 +28,9 @@ use crate::{PATIENCE, cluster::network::fresh_pod_ip};
 
 /// A kubelet learns of starts and exits by listing the containers this often.
 const RELIST_PERIOD: Duration = Duration::from_secs(1);
+/// So kubelet 1.34 probes a new container three times, a second apart, and counts the period from
+/// the last.
+const SYNCS_AFTER_START: u8 = 2;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn run(
@@ -58,7 +61,7 @@ pub(super) async fn run(
     let mut relist = interval_at(first_relist, RELIST_PERIOD);
     relist.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut kill_at: Option<Instant> = None;
-    let (mut updates, mut nudges) = (latest.clone(), Nudges::default());
+    let (mut updates, mut syncs) = (latest.clone(), Syncs::default());
     let metadata = |pod: &Pod| (pod.labels().clone(), pod.annotations().clone());
     let mut known = metadata(&latest.borrow());
     loop {
@@ -70,11 +73,12 @@ pub(super) async fn run(
                     }
                     container.relist(kill_at.is_none());
                 }
-                nudges.has_synced_since_relist = false;
+                syncs.has_run_since_relist = false;
             }
             Ok(()) = updates.changed() => {
-                let has_changed = mem::replace(&mut known, metadata(&updates.borrow())) != known;
-                nudges.is_pending |= has_changed && !ignores_nudges.load(Ordering::Relaxed);
+                if mem::replace(&mut known, metadata(&updates.borrow())) != known {
+                    syncs.queue(1);
+                }
             }
             _ = verdicts.recv() => {}
             Some(grace) = deletion(&mut latest), if kill_at.is_none() => {
@@ -87,30 +91,40 @@ pub(super) async fn run(
         if current != written {
             object.write_status(&current).await;
             written = current;
-            nudges.has_synced_since_relist = true;
+            syncs.has_run_since_relist = true;
+            syncs.queue(1);
         }
-        if nudges.take() {
+        if syncs.take() && !ignores_nudges.load(Ordering::Relaxed) {
             containers.iter().for_each(Container::nudge);
         }
         if finished {
             return object.remove().await;
         }
-        containers.iter_mut().for_each(Container::supervise);
+        for container in &mut containers {
+            if container.supervise() {
+                syncs.queue(SYNCS_AFTER_START);
+            }
+        }
     }
 }
 
-/// A kubelet syncs a Pod at most once for each listing of containers, so a nudge may have to wait.
+/// A kubelet syncs a Pod after a change to its metadata or its status, at most once for each
+/// listing of containers. Each sync runs the pending readiness probes.
 #[derive(Default)]
-struct Nudges {
-    is_pending: bool,
-    has_synced_since_relist: bool,
+struct Syncs {
+    pending: u8,
+    has_run_since_relist: bool,
 }
 
-impl Nudges {
+impl Syncs {
+    fn queue(&mut self, count: u8) {
+        self.pending = self.pending.max(count);
+    }
+
     fn take(&mut self) -> bool {
-        let is_due = self.is_pending && !self.has_synced_since_relist;
+        let is_due = self.pending > 0 && !self.has_run_since_relist;
         if is_due {
-            *self = Self { is_pending: false, has_synced_since_relist: true };
+            *self = Self { pending: self.pending - 1, has_run_since_relist: true };
         }
         is_due
     }

@@ -26,6 +26,8 @@ pub(super) const ANNOUNCEMENTS: SocketAddrV4 = SocketAddrV4::new(HOST, 7000);
 pub(super) struct Seen {
     pub(super) pod: Pod,
     pub(super) ready: Option<Instant>,
+    /// When its first nudge was stored.
+    pub(super) nudged: Option<Instant>,
     /// Stored writes that changed nothing but the Pod's metadata.
     pub(super) metadata_writes: usize,
 }
@@ -72,11 +74,13 @@ impl Observer {
 }
 
 fn note(pods: &mut HashMap<String, Seen>, pod: Pod) {
-    let new = || Seen { pod: pod.clone(), ready: None, metadata_writes: 0 };
+    let new = || Seen { pod: pod.clone(), ready: None, nudged: None, metadata_writes: 0 };
     let seen = pods.entry(pod.uid().unwrap_or_default()).or_insert_with(new);
     let is_write = seen.pod.resource_version() != pod.resource_version();
     let is_same = (&seen.pod.status, &seen.pod.spec) == (&pod.status, &pod.spec);
     seen.metadata_writes += usize::from(is_write && is_same);
     seen.ready = seen.ready.or(is_ready(&pod).then(Instant::now));
+    seen.nudged =
+        seen.nudged.or(pod.annotations().contains_key("readyline.dev/nudge").then(Instant::now));
     seen.pod = pod;
 }

@@ -31,6 +31,8 @@ enum Case {
 }
 
 struct Sample {
+    /// Until the first nudge was stored.
+    nudged: Option<Duration>,
     ready: Duration,
     answered: Duration,
     /// The attempt in the Pod's annotation, or 0.
@@ -53,6 +55,10 @@ pub(super) async fn measure_http(
     report.figure("open to Ready, slowest", &compare(&samples, 100, |one| one.ready).1);
     report.figure("open to first answer, median", &compare(&samples, 50, |one| one.answered).1);
     report.figure("open to first answer, slowest", &compare(&samples, 100, |one| one.answered).1);
+
+    let stored: Vec<Duration> = samples[1].iter().filter_map(|one| one.nudged).collect();
+    anyhow::ensure!(!stored.is_empty(), "no Pod was nudged");
+    report.figure("open to nudge stored, median", &format!("{:.0} ms", percentile(&stored, 50)));
 
     let firsts: Vec<&Sample> = samples[1].iter().filter(|one| one.nudges == 1).collect();
     let writes: usize = firsts.iter().map(|one| one.writes).sum();
@@ -145,7 +151,7 @@ async fn sample(rig: &Rig, namespace: &str, name: &str) -> anyhow::Result<Sample
         };
         pods.into_iter().find(is_it).filter(|seen| seen.ready.is_some()).cloned()
     };
-    let Seen { pod, ready, .. } = rig.observer.until("the Pod is Ready", find_ready).await;
+    let Seen { pod, ready, nudged, .. } = rig.observer.until("the Pod is Ready", find_ready).await;
     let answered = first_answer(service).await?;
     // By now a second tracker's write would have been seen.
     let Seen { pod: latest, metadata_writes: writes, .. } =
@@ -156,7 +162,13 @@ async fn sample(rig: &Rig, namespace: &str, name: &str) -> anyhow::Result<Sample
     let nudges = attempt.map_or(Ok(0), |(_, attempt)| attempt.parse())?;
     let ready = ready.and_then(|at| at.checked_duration_since(opened)).context("Ready too soon")?;
     eprintln!("  {namespace}/{name}: Ready after {ready:.0?}, {nudges} nudges");
-    Ok(Sample { ready, answered: answered - opened, nudges, writes })
+    Ok(Sample {
+        nudged: nudged.map(|at| at.saturating_duration_since(opened)),
+        ready,
+        answered: answered - opened,
+        nudges,
+        writes,
+    })
 }
 
 /// Requests overlap, since one that kube-proxy has no rule for yet may hang.
