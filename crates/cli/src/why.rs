@@ -61,8 +61,10 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
     if total == 0 {
         print::line(format_args!(
             "{workload} has no backends. `readyline status` lists the workloads that have. Pods \
-             need a tracker with --kubernetes, and the label readyline.dev/workload unless its \
-             --pods takes them in, under a name such as deployment.web; other backends need `readyline apply` and `readyline backend add`."
+             need a tracker with --kubernetes, and the label readyline.dev/workload. With --pods \
+             namespaces their Namespace's label readyline.dev/track=true will do, and with --pods \
+             all they need none; they are then named as in deployment.web, and a Job's are left \
+             out. Other backends need `readyline apply` and `readyline backend add`."
         ))?;
     } else {
         print::line(format_args!("{workload}: {routable} of {total} routable"))?;

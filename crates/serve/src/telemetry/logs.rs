@@ -15,7 +15,7 @@ use crate::error_chain;
 
 /// The Kubernetes client logs every failed attempt; the tracker reports each cause once.
 /// OpenTelemetry announces its providers.
-const DEFAULT_FILTER: &str = "info,kube_client=off,opentelemetry=warn";
+const DEFAULT_FILTER: &str = "info,kube_client=off,kube_runtime=off,opentelemetry=warn";
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 

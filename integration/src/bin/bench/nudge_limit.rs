@@ -1,5 +1,6 @@
 //! Thousands of Pods that open their ports together, on a real API server: the pace at which the
 //! tracker's nudges are stored, and how it is shared. No kubelet answers, so none is overtaken.
+//! Before that, how soon a Namespace's label takes effect among them.
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -18,6 +19,7 @@ use readyline_integration::{
     cluster::{Change, Cluster, follow, running_status},
     eventually, eventually_within,
 };
+use readyline_proto::v1::Reason;
 use serde_json::json;
 use tokio::task::JoinSet;
 
@@ -35,6 +37,7 @@ pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<
     eprintln!("creating {pods} Pods");
     let creations = stream::iter(0..pods).map(|number| create(&cluster, number));
     creations.buffer_unordered(8).try_collect::<()>().await?;
+    measure_labelling(&cluster, report).await;
     let tracker = cluster.up(&["--pods=all", "--nudge-kubelet"]).await;
     tracker
         .router("few/pod.web-0")
@@ -91,6 +94,24 @@ pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<
         &format!("all nudged {waited:.1?} after they opened"),
     );
     Ok(())
+}
+
+/// From before kubectl changes a Namespace's label, until a router has its Pods or has lost them.
+async fn measure_labelling(cluster: &Cluster, report: &mut Report) {
+    let tracker = cluster.up(&["--pods=namespaces"]).await;
+    let router = tracker.router("few/pod.web-0");
+    router.staleness(false).await;
+    for (what, label, is_tracked) in [("labelled", "=true", true), ("label removed", "-", false)] {
+        let began = Instant::now();
+        cluster.kubectl(&format!("label namespace few readyline.dev/track{label}")).await.ok();
+        router.until("web-0", |backend| (backend.reason() != Reason::Removed) == is_tracked).await;
+        let took = began.elapsed();
+        report.line(
+            &format!("Namespace {what}"),
+            &format!("heard after {took:.0?} (target 1 s)"),
+            took.as_secs() < 1,
+        );
+    }
 }
 
 async fn create(cluster: &Cluster, number: usize) -> anyhow::Result<()> {

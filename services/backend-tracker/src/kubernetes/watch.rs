@@ -48,8 +48,8 @@ where
         let error = match timeout(limit, events.next()).await {
             Ok(Some(Ok(event))) => {
                 is_listing = matches!(event, Event::Init | Event::InitApply(_));
-                if !is_listing {
-                    retry.succeeded();
+                if !is_listing && retry.succeeded() {
+                    tracing::info!("the watch on {} is back", K::plural(&()));
                 }
                 handle(Ok(event));
                 continue;

@@ -53,9 +53,10 @@ fn nudge_status(view: &NudgeView) -> NudgeStatus {
     use NudgeProgress as Progress;
     let state = match view.progress {
         Progress::OptedOut | Progress::Unsafe(_) | Progress::Skipped => NudgeState::Withheld,
-        Progress::Stale | Progress::AwaitingStart | Progress::AwaitingGate(_) => {
-            NudgeState::Waiting
-        }
+        Progress::Stale
+        | Progress::AwaitingStart
+        | Progress::AwaitingGate(_)
+        | Progress::AwaitingDelay(_) => NudgeState::Waiting,
         Progress::Queued => NudgeState::Queued,
         Progress::InFlight => NudgeState::Sending,
         Progress::Attempted if view.failure.is_some() => NudgeState::Failed,

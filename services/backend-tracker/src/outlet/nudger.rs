@@ -66,6 +66,7 @@ pub(crate) struct Nudger {
 
 impl Nudger {
     pub(crate) fn new(server: ApiServer, per_second: NonZeroU32) -> Self {
+        tracing::info!("nudging kubelets, at most {per_second} times a second");
         Self {
             server,
             rate_limit: RateLimit::new(per_second, BURST, Instant::now()),

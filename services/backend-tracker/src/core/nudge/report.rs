@@ -45,6 +45,7 @@ pub(crate) enum NudgeProgress {
     Stale,
     AwaitingStart,
     AwaitingGate(Arc<Gate>),
+    AwaitingDelay(Arc<Gate>),
     Queued,
     InFlight,
     /// The latest attempt has ended, and the kubelet has yet to pass the Pod.
@@ -75,6 +76,9 @@ impl fmt::Display for NudgeView {
                 f.write_str("waits until the kubelet calls every container started")
             }
             NudgeProgress::AwaitingGate(gate) => write!(f, "waits until {} would pass", gate.id),
+            NudgeProgress::AwaitingDelay(gate) => {
+                write!(f, "waits out the initial delay of {}", gate.id)
+            }
             NudgeProgress::Queued => f.write_str("waits for its turn to be written"),
             NudgeProgress::InFlight => {
                 write!(f, "the API server has yet to answer attempt {attempt}")

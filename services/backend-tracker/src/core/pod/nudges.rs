@@ -291,7 +291,7 @@ impl Tracked {
             (Step::InFlight, _) => NudgeProgress::InFlight,
             _ if nudges.attempts > 0 => NudgeProgress::Attempted,
             (_, Err(obstacle)) => obstacle?,
-            (_, Ok(_)) => NudgeProgress::AwaitingGate(
+            (_, Ok(_)) => NudgeProgress::AwaitingDelay(
                 self.last_delay().filter(|(end, _)| *end > now)?.1.clone(),
             ),
         };

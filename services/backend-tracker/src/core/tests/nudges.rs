@@ -136,7 +136,7 @@ fn a_nudge_waits_for_the_kubelets_started_and_for_every_delay() {
     let mut world = World::nudging(gates, passing);
     assert!(world.see(&with_sidecar(&pod("a"))).run_until(2000).why("a").contains("started"));
     let all_started = changed(&with_sidecar(&pod("a")), |pod| pod.containers[0].started = true);
-    assert_eq!(world.see(&all_started).why("a"), "waits until side/readiness would pass");
+    assert_eq!(world.see(&all_started).why("a"), "waits out the initial delay of side/readiness");
     assert_eq!(world.run_until(4500).nudged(), [4000]);
 }
 

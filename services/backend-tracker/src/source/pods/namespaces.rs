@@ -44,6 +44,7 @@ pub(crate) struct NamespaceFeeds {
 
 impl NamespaceFeeds {
     pub(crate) async fn run(self) {
+        tracing::info!("tracking every Pod in the Namespaces labelled {TRACKED}");
         let (labelled, changes) = watch::channel(Err(String::new()));
         tokio::select! {
             never = self.watch_namespaces(&labelled) => match never {},

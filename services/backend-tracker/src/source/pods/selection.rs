@@ -13,7 +13,7 @@ pub(crate) enum Pods {
     #[default]
     #[value(alias = "labeled")]
     Labelled,
-    /// Also every Pod in a Namespace labelled readyline.dev/track=true
+    /// Also every Pod in a Namespace labelled readyline.dev/track=true, except those of Jobs
     Namespaces,
     /// Every Pod in the watched namespaces, except those of Jobs
     All,
