@@ -177,10 +177,10 @@ mod tests {
 
     /// Sends `count` nudges as the driver would, to a server that gives `answers` and then 200.
     /// Returns when each was sent, in milliseconds, and the outcomes.
-    async fn send_all(count: usize, answers: &[u16]) -> (Vec<u128>, Vec<NudgeOutcome>) {
-        let answers = Arc::new(Mutex::new(answers.to_vec().into_iter()));
+    async fn send_all(count: usize, answers: &'static [u16]) -> (Vec<u128>, Vec<NudgeOutcome>) {
+        let answers = Arc::new(Mutex::new(answers.iter()));
         let service = tower::service_fn(move |_| {
-            let status = answers.lock().unwrap().next().unwrap_or(200);
+            let status = answers.lock().unwrap().next().copied().unwrap_or(200);
             let response = Response::builder()
                 .status(status)
                 .header("Retry-After", if status == 429 { "3" } else { "" });
