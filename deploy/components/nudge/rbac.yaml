@@ -23,4 +23,3 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: backend-tracker
-    namespace: readyline

@@ -34,7 +34,7 @@ async fn main() {
     binary("readyline");
     enter_own_network();
     println!("booting the node");
-    let cluster = Cluster::with_real_node(&[&archive]).await;
+    let cluster = Cluster::with_real_node(&[&archive], 1).await;
     dev(&cluster).await;
     cluster.kubectl("delete deployments --all --namespace readyline").await.ok();
     production(&cluster).await;

@@ -26,7 +26,7 @@ const NUDGED: &str = "nudged";
 async fn on_a_real_kubelet() {
     build_disk();
     in_own_network(async {
-        let cluster = Cluster::with_real_node(&[]).await;
+        let cluster = Cluster::with_real_node(&[], 1).await;
         cluster.kubectl(&format!("create namespace {NUDGED}")).await.ok();
         let plain = cluster.up(&["--namespace=default", "--endpoint-slices"]).await;
         let nudging = cluster.up(&["--namespace", NUDGED, "--pods=all", "--nudge-kubelet"]).await;

@@ -70,7 +70,10 @@ pub fn build_disk() {
 impl Cluster<Guest> {
     /// Starts a cluster whose node has [`BUSYBOX`] and the images in these archives, and waits
     /// until it can run Pods. That takes a minute or two.
-    pub async fn with_real_node(archives: &[&Path]) -> Self {
+    ///
+    /// With more than one of `cpus` the guest is faster, but under QEMU 7.2 its kernel now and then
+    /// locks up as it starts. So whatever must be reliable asks for one.
+    pub async fn with_real_node(archives: &[&Path], cpus: u8) -> Self {
         assert!(is_inside(), "a real node needs a network namespace of its own");
         for line in [
             "tuntap add tap0 mode tap".to_owned(),
@@ -84,7 +87,7 @@ impl Cluster<Guest> {
         let control_plane = ControlPlane::start_for_real_node().await;
         let (client, given) = (control_plane.client().await, tempfile::tempdir().unwrap());
         write_second_disk(given.path(), &control_plane, archives).await;
-        let emulator = Process::spawn(&mut emulator(given.path()));
+        let emulator = Process::spawn(emulator(given.path()).args(["-smp", &cpus.to_string()]));
 
         let (nodes, mut registered) = (Api::<Node>::all(client.clone()), None);
         let accounts = Api::<ServiceAccount>::default_namespaced(client.clone());
@@ -180,7 +183,7 @@ async fn write_second_disk(scratch: &Path, control_plane: &ControlPlane, archive
 
 fn emulator(scratch: &Path) -> Command {
     let (mut qemu, disk) = (Command::new("qemu-system-x86_64"), disk_folder());
-    let machine = "-accel tcg -cpu qemu64 -smp 2 -m 3072 -no-reboot -display none -monitor none \
+    let machine = "-accel tcg -cpu qemu64 -m 3072 -no-reboot -display none -monitor none \
                    -serial file:/dev/stderr -device virtio-rng-pci \
                    -nic tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci \
                    -kernel kernel -initrd initrd -drive file=disk.img,format=raw,if=virtio,snapshot=on";

@@ -49,7 +49,7 @@ pub(crate) async fn measure(options: &Options, report: &mut Report) -> anyhow::R
     let archive = tempfile::NamedTempFile::new()?;
     let image = with_test_backend(archive.path()).await;
     eprintln!("booting the node");
-    let cluster = Cluster::with_real_node(&[archive.path()]).await;
+    let cluster = Cluster::with_real_node(&[archive.path()], 2).await;
     for way in WAYS {
         cluster.kubectl(&format!("create namespace {way}")).await.ok();
     }
