@@ -143,9 +143,12 @@ async fn production(cluster: &Cluster<Guest>) {
         + "  - {role: reader, namespaces: [shop], serviceAccounts: [shop/reader]}\n";
     let roles = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"roles.yaml": roles},
                        "metadata": {"name": "readyline-roles", "namespace": "readyline"}});
+    // The guest's one CPU cannot hold three trackers that ask for half of it.
+    let less_cpu = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/resources/requests/cpu", "value": "100m"}]);
+    let less_cpu = json!({"target": {"kind": "Deployment", "name": "backend-tracker"}, "patch": less_cpu.to_string()});
     let settings = json!({
         "images": [{"name": "readyline", "newTag": "dev"}],
-        "patches": [{"patch": roles.to_string()}],
+        "patches": [{"patch": roles.to_string()}, less_cpu],
     });
     install(cluster, "production", settings).await;
     cluster.pod_ready_by_nudge("shop", &start_app(cluster, "search").await).await;
