@@ -28,7 +28,7 @@ use std::{
 use clap::{CommandFactory, Parser, Subcommand};
 use readyline_serve::{error_chain, parse_flags, telemetry::logs_are_json};
 
-/// As in the tracker's own binary, since this one runs a tracker too.
+#[cfg(feature = "mimalloc")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

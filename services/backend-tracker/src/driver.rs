@@ -31,6 +31,8 @@ use crate::{
 
 /// Senders wait when it is full; none of them is on the way from a probe to a router.
 pub(crate) const INPUT_QUEUE: usize = 64;
+/// A list of this many Pods leaves megabytes free behind it.
+const LARGE_LIST: usize = 5000;
 /// A Pod's revision expires a week after it was last registered.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
@@ -151,6 +153,12 @@ impl Driver {
             Input::PodsListed(feed, listed) => {
                 self.tracker.handle_feed_listed(feed, &listed, now);
                 self.mark_current(Source::Pods(feed));
+                if listed.len() >= LARGE_LIST {
+                    drop(listed);
+                    // The allocator gives freed memory back only as it is used, and the tracker
+                    // may now be idle for hours.
+                    tokio::task::spawn_blocking(|| mimalloc::collect(true));
+                }
             }
             Input::PodsResumed(feed) => {
                 self.tracker.handle_feed_current(feed, now);

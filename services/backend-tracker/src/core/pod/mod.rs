@@ -73,7 +73,7 @@ pub(super) struct Tracked {
     /// For each container, when the tracker first saw its current instance running.
     seen_running: Box<[Option<Time>]>,
     /// One for each gate. Empty until the Pod is probed, which one found Ready never is.
-    checks: Vec<Check>,
+    checks: Box<[Check]>,
     got_through: bool,
     doubt: Option<Warning>,
     /// When the current instances were first seen, whether running or not.
@@ -92,7 +92,7 @@ impl Tracked {
             surroundings,
             stage: Stage::Waiting,
             seen_running: pod.containers.iter().map(|c| c.running.map(|_| now)).collect(),
-            checks: Vec::new(),
+            checks: Box::default(),
             got_through: false,
             doubt: None,
             since: now,
@@ -186,7 +186,7 @@ impl Tracked {
 
     fn void_results(&mut self, cx: &mut Context<'_>) {
         self.stop(cx);
-        (self.checks, self.got_through) = (Vec::new(), false);
+        (self.checks, self.got_through) = (Box::default(), false);
     }
 
     pub(super) fn stop(&mut self, cx: &mut Context<'_>) {
@@ -243,7 +243,9 @@ impl Tracked {
             self.stop_probes(cx);
             return None;
         };
-        self.checks.resize_with(plan.gates.len(), || Check::new(false, self.since));
+        if self.checks.is_empty() {
+            self.checks = plan.gates.iter().map(|_| Check::new(false, self.since)).collect();
+        }
         let loan_ends = if let Stage::OnLoan(loan) = self.stage { loan.ends() } else { None };
         let deadlines = plan.gates.iter().enumerate().flat_map(|(index, gate)| {
             let start = self.probing_starts(index, cx.now);
