@@ -118,7 +118,8 @@ async fn create(cluster: &Cluster, number: usize) -> anyhow::Result<()> {
     let (namespace, port) = if number < FEW { ("few", 8081) } else { ("default", 8080) };
     let (api, name) =
         (Api::<Pod>::namespaced(cluster.client.clone(), namespace), format!("web-{number}"));
-    let probe = json!({"tcpSocket": {"port": port}});
+    // A Pod that the kubelet has not passed within a period is withdrawn, and gets no nudge.
+    let probe = json!({"tcpSocket": {"port": port}, "periodSeconds": 600});
     let app = json!({"name": "app", "image": "elsewhere", "readinessProbe": probe});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [app]}});
     api.create(&PostParams::default(), &serde_json::from_value(pod.clone())?).await?;
