@@ -22,11 +22,12 @@ mod tls;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use access::{Caller, Places, Pool};
-pub use cidrs::{AddressError, DeclaredCidrs, is_dialable};
+pub use cidrs::DeclaredCidrs;
 pub use dial::{Channel, DialOptions, ServerAddress, ServerAddressError};
 pub use health::{Health, Pending};
 pub use listen::ListenOptions;
 pub use process::{Drain, block_on, init_process, parse_flags, run_main};
+pub use readyline_model::address::is_dialable;
 pub use reload::FileError;
 pub use retry::Retry;
 pub use server::{ServeError, Server};

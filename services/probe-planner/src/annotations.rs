@@ -1,25 +1,22 @@
 //! The `readyline.dev/` annotations, and the marks that a service mesh leaves on a pod.
 
-use std::collections::{HashMap, HashSet};
-
+use readyline_model::{
+    annotations::{
+        EARLY_ROUTING, EARLY_ROUTING_VALUES, IGNORE, ISTIO_AMBIENT_REDIRECTION, MESH, MESH_VALUES,
+        PORT, PREFIX, declares_mesh, is_early_routing_off, list_items,
+    },
+    labels::ISTIO_DATAPLANE_MODE,
+    mesh,
+    ports::{self, MAX_TRAFFIC_PORTS},
+};
 use readyline_proto::v1::Port;
-use readyline_serve::pod_names::{MAX_TRAFFIC_PORTS, is_mesh_proxy, list_items};
 
 use crate::{
     Code,
     document::Node,
     findings::{Findings, did_you_mean, quoted, shortened},
-    manifest::{
-        Workload,
-        spec::{PodSpec, is_port_number},
-    },
+    manifest::{Workload, spec::PodSpec},
 };
-
-const PREFIX: &str = "readyline.dev/";
-const PORT: &str = "readyline.dev/port";
-const EARLY_ROUTING: &str = "readyline.dev/early-routing";
-const MESH: &str = "readyline.dev/mesh";
-const IGNORE: &str = "readyline.dev/ignore";
 
 /// What a workload's annotations ask for.
 #[derive(Debug, Default)]
@@ -37,9 +34,11 @@ impl Annotations {
         spec: &PodSpec<'_>,
         findings: &mut Findings,
     ) -> Self {
-        let mesh = spec.running_containers().any(|container| is_mesh_proxy(&container.name))
-            || workload.pod_annotation("ambient.istio.io/redirection") == Some("enabled")
-            || workload.pod_label("istio.io/dataplane-mode") == Some("ambient");
+        let mesh = spec.running_containers().any(|container| mesh::is_proxy(&container.name))
+            || mesh::is_ambient(
+                workload.pod_annotation(ISTIO_AMBIENT_REDIRECTION),
+                workload.pod_label(ISTIO_DATAPLANE_MODE),
+            );
         let mut annotations = Self { mesh, ..Self::default() };
         let pod_path = workload.kind.layout.metadata;
         let outer = (pod_path != "metadata").then(|| ("metadata", workload.root.get("metadata")));
@@ -73,21 +72,24 @@ impl Annotations {
     /// Returns what is wrong with the annotation, as advice.
     fn apply(&mut self, key: &str, value: &str, spec: &PodSpec<'_>) -> Vec<String> {
         let mut problems = Vec::new();
-        match (key, value) {
-            (PORT, _) => self.ports = ports(value, spec, &mut problems),
-            (EARLY_ROUTING, "on" | "off") => self.early_routing_off = value == "off",
-            (EARLY_ROUTING, _) => {
-                // Whoever wrote "false" or "no" did not mean to be routed early.
-                self.early_routing_off = true;
-                problems.push("write \"off\" or \"on\"; anything else counts as off".to_owned());
+        match key {
+            PORT => self.ports = annotated_ports(value, spec, &mut problems),
+            EARLY_ROUTING => {
+                self.early_routing_off = is_early_routing_off(Some(value));
+                if !EARLY_ROUTING_VALUES.contains(&value) {
+                    problems
+                        .push("write \"off\" or \"on\"; anything else counts as off".to_owned());
+                }
             }
-            (MESH, "true" | "false") => self.mesh |= value == "true",
-            (MESH, _) => {
-                self.mesh = true;
-                problems
-                    .push("write \"true\" or \"false\"; anything else counts as true".to_owned());
+            MESH => {
+                self.mesh |= declares_mesh(Some(value));
+                if !MESH_VALUES.contains(&value) {
+                    problems.push(
+                        "write \"true\" or \"false\"; anything else counts as true".to_owned(),
+                    );
+                }
             }
-            (IGNORE, _) => {
+            IGNORE => {
                 for name in list_items(value).take(Code::ALL.len()) {
                     match Code::to_silence(name) {
                         Ok(code) => self.ignored.push(code),
@@ -113,44 +115,13 @@ fn ours<'a>(metadata: &'a Node<'a>) -> impl Iterator<Item = (&'a str, &'a str)> 
 }
 
 /// The ports that `list` names, by number or by the name of a declared TCP port.
-fn ports(list: &str, spec: &PodSpec<'_>, problems: &mut Vec<String>) -> Vec<Port> {
-    let (mut by_name, mut by_number) = (HashMap::new(), HashMap::new());
-    for port in spec
-        .running_containers()
-        .flat_map(|container| &container.ports)
-        .filter(|port| port.is_tcp())
-    {
-        by_name.entry(port.name).or_insert(port.container_port);
-        by_number.entry(port.container_port).or_insert(port.name);
-    }
-    let (mut ports, mut seen) = (Vec::new(), HashSet::new());
-    for item in list_items(list) {
-        match item
-            .parse()
-            .ok()
-            .or_else(|| by_name.get(item).copied())
-            .filter(|number| is_port_number(*number))
-        {
-            Some(number) if seen.insert(number) => {
-                let name = if by_name.contains_key(item) {
-                    item
-                } else {
-                    by_number.get(&number).copied().unwrap_or_default()
-                };
-                ports.push(Port { name: name.to_owned(), number });
-            }
-            None if problems.is_empty() => {
-                problems.push(format!(
-                    "{} is neither a port number nor the name of a declared TCP port",
-                    quoted(item)
-                ));
-            }
-            _ => {}
-        }
-    }
-    if ports.len() > MAX_TRAFFIC_PORTS {
-        ports.truncate(MAX_TRAFFIC_PORTS);
+fn annotated_ports(list: &str, spec: &PodSpec<'_>, problems: &mut Vec<String>) -> Vec<Port> {
+    let annotated = ports::read_annotation(list, spec.running_containers());
+    problems.extend(annotated.first_unknown.map(|item| {
+        format!("{} is neither a port number nor the name of a declared TCP port", quoted(item))
+    }));
+    if annotated.is_truncated {
         problems.push(format!("only the first {MAX_TRAFFIC_PORTS} ports are used"));
     }
-    ports
+    annotated.ports
 }

@@ -2,29 +2,30 @@
 
 use std::collections::HashSet;
 
-use readyline_proto::v1::{
-    Container, EarlyRouting, Gate, GateKind, Judge, KnativeModel, Plan, Port, Probe, ProbeModel,
-    TcpSocketAction, probe::Handler,
+use readyline_model::{
+    container::is_port_number,
+    mesh::ISTIO_PROXY,
+    ports::{is_application, traffic_ports},
+    queue_proxy::is_queue_proxy,
 };
-use readyline_serve::pod_names::is_mesh_proxy;
-
-use crate::{
-    knative::{QUEUE_PORT, QUEUE_PROXY},
-    manifest::spec::is_port_number,
+use readyline_proto::v1::{
+    Container, EarlyRouting, Gate, GateKind, Judge, KnativeModel, Plan, Probe, ProbeModel,
+    TcpSocketAction, probe::Handler,
 };
 
 /// Stored plans are compiled again when this differs, so change it with any change to this file
 /// that gives some model another plan.
-pub(crate) const PLANNER_VERSION: &str = "2";
-
-const ISTIO_PROXY: &str = "istio-proxy";
+pub(crate) const PLANNER_VERSION: &str = "3";
 
 pub(crate) fn plan(model: &ProbeModel) -> Plan {
-    let queue_proxy = model
-        .knative
-        .as_ref()
-        .and_then(|_| model.containers.iter().find(|container| container.name == QUEUE_PROXY));
-    let (serving_port, traffic_ports) = ports(model, queue_proxy);
+    let queue_proxy = model.containers.iter().find(|container| is_queue_proxy(*container));
+    let traffic_ports = traffic_ports(model.containers.iter(), model.annotated_ports.clone());
+    // Routers dial queue-proxy, which passes requests on to the serving port.
+    let serving_port = match model.knative.as_ref().filter(|_| queue_proxy.is_some()) {
+        Some(knative) if is_port_number(knative.serving_port) => knative.serving_port,
+        Some(_) => 0,
+        None => traffic_ports.first().map_or(0, |port| port.number),
+    };
     let mut plan = Plan { serving_port, traffic_ports, ..Plan::default() };
     let connecting = serving_container(model, serving_port)
         .filter(|_| serving_port != 0 && !is_covered(model, serving_port))
@@ -71,34 +72,8 @@ pub(crate) fn plan(model: &ProbeModel) -> Plan {
     plan
 }
 
-/// The application's first traffic port, and the ports that routers dial.
-fn ports(model: &ProbeModel, queue_proxy: Option<&Container>) -> (i32, Vec<Port>) {
-    let is_valid = |port: &&Port| is_port_number(port.number);
-    let annotated: Vec<Port> = model.annotated_ports.iter().filter(is_valid).cloned().collect();
-    let traffic = match (&model.knative, queue_proxy) {
-        (Some(knative), Some(queue_proxy)) => {
-            let dialled =
-                queue_proxy.ports.iter().filter(is_valid).find(|port| port.name == QUEUE_PORT);
-            let serving_port =
-                if is_port_number(knative.serving_port) { knative.serving_port } else { 0 };
-            return (serving_port, dialled.into_iter().cloned().collect());
-        }
-        _ if !annotated.is_empty() => annotated,
-        _ => applications(model)
-            .flat_map(|container| &container.ports)
-            .filter(is_valid)
-            .take(1)
-            .cloned()
-            .collect(),
-    };
-    (traffic.first().map_or(0, |port| port.number), traffic)
-}
-
 fn applications(model: &ProbeModel) -> impl Iterator<Item = &Container> {
-    model
-        .containers
-        .iter()
-        .filter(|container| !container.native_sidecar && !is_mesh_proxy(&container.name))
+    model.containers.iter().filter(|container| is_application(*container))
 }
 
 pub(crate) fn serving_container(model: &ProbeModel, port: i32) -> Option<&Container> {
@@ -221,6 +196,7 @@ fn gate(
         reason: reason.to_owned(),
         probe,
         condition_type: String::new(),
+        queue_proxy: is_queue_proxy(container),
     }
 }
 

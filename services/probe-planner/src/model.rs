@@ -1,17 +1,21 @@
 //! Reduces a pod spec to its probe model: defaults applied, ports resolved, and nothing kept that
 //! differs between the Pods of one revision or could be a command or an environment value.
 
+use readyline_model::{
+    container::is_port_number,
+    queue_proxy::{PROBES_VARIABLE, is_queue_proxy},
+};
 use readyline_proto::v1::{self, ProbeModel, probe::Handler};
 
 use crate::{
     annotations::Annotations,
     document,
-    knative::{KnativePod, LOOPBACK, QUEUE_PORT, QUEUE_PROBES_VARIABLE, QUEUE_PROXY, USER_PORT},
+    knative::{KnativePod, LOOPBACK, USER_PORT},
     kubernetes::names::is_http_token,
     limits::LIST_ITEMS,
     manifest::{
         decode_probe,
-        spec::{Container, PodSpec, PortRef, Probe, Target, is_port_number},
+        spec::{Container, PodSpec, PortRef, Probe, Target},
     },
 };
 
@@ -20,7 +24,7 @@ pub(crate) fn of_pod(spec: &PodSpec<'_>, annotations: &Annotations) -> ProbeMode
     let mut model =
         with_ports(spec, annotations, |container, target| container.resolve(target.port));
     let Some((index, queue_proxy)) =
-        spec.running_containers().enumerate().find(|(_, container)| is_queue_proxy(container))
+        spec.running_containers().enumerate().find(|(_, container)| is_queue_proxy(*container))
     else {
         return model;
     };
@@ -72,10 +76,6 @@ pub(crate) fn of_knative_manifest(
         queue_probes: Vec::new(),
     });
     model
-}
-
-fn is_queue_proxy(container: &Container<'_>) -> bool {
-    container.name == QUEUE_PROXY && container.resolve(PortRef::Name(QUEUE_PORT)).is_some()
 }
 
 fn with_ports(
@@ -169,8 +169,7 @@ fn probe(written: &Probe<'_>, resolve: impl Fn(Target<'_>) -> Option<i32>) -> v1
 
 /// The probes in queue-proxy's environment: one JSON object, or a list of them.
 fn queue_probes(queue_proxy: &Container<'_>) -> Option<Vec<v1::Probe>> {
-    let json =
-        queue_proxy.env.iter().rfind(|variable| variable.name == QUEUE_PROBES_VARIABLE)?.value?;
+    let json = queue_proxy.env.iter().rfind(|variable| variable.name == PROBES_VARIABLE)?.value?;
     let root = document::read_json(json).ok()?;
     let nodes = if root.entries().is_empty() { root.items() } else { std::slice::from_ref(&root) };
     let model = |node| {

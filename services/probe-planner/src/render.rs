@@ -1,13 +1,14 @@
 //! A workload's Pod as the kubelet will see it: the manifest's own pod spec, with names, ports and
 //! probes as the cluster leaves them.
 
+use readyline_model::{labels, queue_proxy};
 use serde_json::{Map, Value, json};
 
 use crate::{
     admission::Admitted,
     cluster::{Cluster, KnativeFlag},
     document::Node,
-    knative::{KnativePod, QUEUE_PROBES_VARIABLE},
+    knative::KnativePod,
     manifest::{
         REVISION_FIELDS, Workload,
         spec::{Container, ContainerPort, Probe, ProbeKind},
@@ -111,7 +112,7 @@ fn add_knative(
         .as_str()
         .map_or_else(|| format!("{}-00001", workload.name), str::to_owned);
     let metadata = &mut pod["metadata"];
-    metadata["labels"]["serving.knative.dev/revision"] = json!(revision);
+    metadata["labels"][labels::KNATIVE_REVISION] = json!(revision);
     metadata["annotations"]["kubectl.kubernetes.io/default-container"] =
         json!(knative.spec.containers[knative.serving].name);
 
@@ -124,7 +125,7 @@ fn add_knative(
         {"name": "SERVING_REVISION", "value": revision},
         {"name": "QUEUE_SERVING_PORT", "value": knative.queue_port.to_string()},
         {"name": "USER_PORT", "value": knative.serving_port.to_string()},
-        {"name": QUEUE_PROBES_VARIABLE, "value": probes.to_string()},
+        {"name": queue_proxy::PROBES_VARIABLE, "value": probes.to_string()},
         {"name": "ENABLE_MULTI_CONTAINER_PROBES", "value": several.to_string()},
     ]);
 }

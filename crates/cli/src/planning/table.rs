@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use readyline_model::gate;
 use readyline_proto::v1::{
-    CompileResponse, EarlyRouting, Gate, GateKind, Judge, Plan, Probe, Severity, WorkloadPlan,
-    probe::Handler,
+    CompileResponse, EarlyRouting, Judge, Plan, Probe, Severity, WorkloadPlan,
 };
 
 use super::{diagnostics, output::inert, snippet::Snippets, timeline};
@@ -110,7 +110,7 @@ fn write_gates(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
         .map(|gate| {
             [
                 inert(&gate.id).into_owned(),
-                inert(&check(gate)).into_owned(),
+                inert(&gate::describe(gate)).into_owned(),
                 gate.probe.as_ref().map(timing).unwrap_or_default(),
             ]
         })
@@ -138,39 +138,6 @@ fn write_gates(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
         )?;
     }
     Ok(())
-}
-
-fn check(gate: &Gate) -> String {
-    match gate.probe.as_ref().and_then(|probe| probe.handler.as_ref()) {
-        Some(Handler::HttpGet(get)) => {
-            let scheme = if get.tls {
-                "https"
-            } else if get.http2 {
-                "h2c"
-            } else {
-                "http"
-            };
-            let slash = if get.path.starts_with('/') { "" } else { "/" };
-            format!("{scheme} {}{slash}{}", address(&get.host, get.port), get.path)
-        }
-        Some(Handler::TcpSocket(tcp)) => format!("tcp {}", address(&tcp.host, tcp.port)),
-        Some(Handler::Grpc(grpc)) => format!(
-            "grpc{} {} {}",
-            if grpc.tls { "+tls" } else { "" },
-            address("", grpc.port),
-            grpc.service
-        )
-        .trim_end()
-        .to_owned(),
-        Some(Handler::Exec(_)) => "exec".to_owned(),
-        None if gate.kind() == GateKind::Running => "is running".to_owned(),
-        None if gate.kind() == GateKind::PodCondition => "is true".to_owned(),
-        None => "unknown".to_owned(),
-    }
-}
-
-fn address(host: &str, port: i32) -> String {
-    if port == 0 { format!("{host}:?") } else { format!("{host}:{port}") }
 }
 
 fn timing(probe: &Probe) -> String {

@@ -1,8 +1,8 @@
 //! Probes and ports that are missing.
 
-use super::Subject;
-use readyline_serve::pod_names::is_mesh_proxy;
+use readyline_model::{container::ContainerView, mesh};
 
+use super::Subject;
 use crate::{
     Code,
     findings::{Findings, quoted},
@@ -54,11 +54,11 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
 fn check_readiness(subject: &Subject<'_>, findings: &mut Findings) {
     let spec = subject.spec();
     let applications =
-        || spec.containers.iter().filter(|container| !is_mesh_proxy(&container.name));
+        || spec.containers.iter().filter(|container| !mesh::is_proxy(&container.name));
     // A startup probe holds traffic back as well, if only at first.
     let is_gated = !spec.readiness_gates.is_empty()
         || spec.running_containers().any(|container| {
-            !is_mesh_proxy(&container.name)
+            !mesh::is_proxy(&container.name)
                 && (container.readiness.is_some() || container.startup.is_some())
         });
     let mut exposed_by = subject

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use readyline_model::container::is_port_number;
+
 use super::{Site, Subject, arguments};
 use crate::{
     Code,
@@ -9,7 +11,7 @@ use crate::{
     findings::{Findings, quoted},
     knative::{KnativePod, QUEUE_TLS_PORT, RESERVED_PORTS},
     kubernetes::names::is_http_token,
-    manifest::spec::{Container, HttpGet, PortRef, Probe, ProbeKind, Target, is_port_number},
+    manifest::spec::{Container, HttpGet, PortRef, Probe, ProbeKind, Target},
 };
 
 /// Below this, a delay on a probe that the application itself answers is habit, not warm-up time.

@@ -1,5 +1,7 @@
 //! Delays, periods, timeouts and thresholds that work against each other.
 
+use readyline_model::container::ContainerView;
+
 use super::{Subject, commands};
 use crate::{
     Code,

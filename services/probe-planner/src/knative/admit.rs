@@ -2,7 +2,9 @@
 
 use std::{collections::HashSet, fmt::Arguments};
 
-use super::{QUEUE_PROXY, RESERVED_PORTS, defaults::is_serving};
+use readyline_model::queue_proxy;
+
+use super::{RESERVED_PORTS, defaults::is_serving};
 use crate::{
     Code,
     cluster::{Cluster, KnativeFlag},
@@ -60,7 +62,7 @@ pub(super) fn validate(spec: &PodSpec<'_>, cluster: &Cluster, findings: &mut Fin
 
 fn check_name(container: &Container<'_>, is_first: bool, findings: &mut Findings) {
     let path = format_args!("{}.name", container.path);
-    if container.name == QUEUE_PROXY {
+    if container.name == queue_proxy::CONTAINER_NAME {
         findings.add(
             Code::InvalidName,
             path,

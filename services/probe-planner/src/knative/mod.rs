@@ -4,8 +4,6 @@ mod admit;
 mod defaults;
 mod pod;
 
-pub(crate) use readyline_serve::pod_names::{QUEUE_PORT, QUEUE_PROBES_VARIABLE, QUEUE_PROXY};
-
 pub(crate) use pod::{KnativePod, LOOPBACK};
 
 use crate::{cluster::Cluster, findings::Findings, manifest::spec::PodSpec};

@@ -1,7 +1,9 @@
 //! The pod that Knative generates for an admitted revision. Readiness probes move from the
 //! kubelet to queue-proxy, and the kubelet probes queue-proxy instead.
 
-use super::{QUEUE_PORT, QUEUE_PROXY, QUEUE_TLS_PORT, USER_PORT, defaults::is_serving};
+use readyline_model::queue_proxy;
+
+use super::{QUEUE_TLS_PORT, USER_PORT, defaults::is_serving};
 use crate::{
     Code,
     cluster::{Cluster, KnativeFlag},
@@ -149,11 +151,11 @@ fn queue_proxy(serving_path: &str, queue_port: i32, timing: Timing) -> Container
     let handlers = Handlers { http_get: Some(http_get), ..Handlers::default() };
     Container {
         path: serving_path.to_owned(),
-        name: QUEUE_PROXY.into(),
+        name: queue_proxy::CONTAINER_NAME.into(),
         ports: vec![
             port("http-autometric", 9090),
             port("http-usermetric", 9091),
-            port(QUEUE_PORT, queue_port),
+            port(queue_proxy::PORT_NAME, queue_port),
             port("https-port", QUEUE_TLS_PORT),
         ],
         readiness: Some(Probe { handlers, timing, ..Probe::default() }),

@@ -3,6 +3,8 @@
 
 use std::fmt::Arguments;
 
+use readyline_model::container::ContainerView;
+
 use crate::{
     Code,
     cluster::{Cluster, FeatureGate, Support, Version},

@@ -2,13 +2,13 @@
 
 use std::{collections::HashSet, fmt::Arguments};
 
+use readyline_model::container::{ContainerView, is_port_number};
+
 use super::names::{is_dns_label, is_header_name, is_label_key, is_port_name};
 use crate::{
     Code,
     findings::{Findings, quoted},
-    manifest::spec::{
-        Container, Handlers, HttpGet, PodSpec, PortRef, Probe, ProbeKind, is_port_number,
-    },
+    manifest::spec::{Container, Handlers, HttpGet, PodSpec, PortRef, Probe, ProbeKind},
 };
 
 const PORT_NAME_FORM: &str =

@@ -3,6 +3,7 @@
 
 use std::{borrow::Cow, fmt};
 
+use readyline_model::container::ContainerView;
 use serde::Serialize;
 
 use crate::findings::quoted;
@@ -57,11 +58,21 @@ pub(crate) struct Container<'a> {
     pub(crate) restart_policy: Option<&'a str>,
 }
 
-impl<'a> Container<'a> {
-    pub(crate) fn is_native_sidecar(&self) -> bool {
+impl ContainerView for Container<'_> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_native_sidecar(&self) -> bool {
         self.is_init && self.restart_policy == Some("Always")
     }
 
+    fn tcp_ports(&self) -> impl Iterator<Item = (&str, i32)> {
+        self.ports.iter().filter(|port| port.is_tcp()).map(|port| (port.name, port.container_port))
+    }
+}
+
+impl<'a> Container<'a> {
     pub(crate) fn probes(&self) -> impl Iterator<Item = (ProbeKind, &Probe<'a>)> {
         let probes = [&self.startup, &self.readiness, &self.liveness];
         ProbeKind::ALL
@@ -117,10 +128,6 @@ impl ContainerPort<'_> {
     pub(crate) fn is_tcp(&self) -> bool {
         self.protocol() == "TCP"
     }
-}
-
-pub(crate) fn is_port_number(number: i32) -> bool {
-    (1..=65535).contains(&number)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,10 @@
+//! The labels that Readyline reads.
+
+/// On a Pod: opts it in, and names its workload.
+pub const WORKLOAD: &str = "readyline.dev/workload";
+/// On a Knative Pod: names its workload, unless [`WORKLOAD`] does.
+pub const KNATIVE_REVISION: &str = "serving.knative.dev/revision";
+/// On a Pod: asks for Istio's ambient mode. See [`crate::mesh::is_ambient`].
+pub const ISTIO_DATAPLANE_MODE: &str = "istio.io/dataplane-mode";
+/// The label selector of the Namespaces in which every Pod is tracked.
+pub const TRACKED_NAMESPACES_SELECTOR: &str = "readyline.dev/track=true";
