@@ -1,75 +1,34 @@
 //! The one task that owns the core: it feeds it events and the time, runs the probes and nudges
 //! that it orders, and hands its changes to the hub. It waits on nothing else.
 
-use std::{
-    collections::{HashMap, HashSet},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
-use readyline_proto::WorkloadName;
 use readyline_serve::Pending;
 use tokio::{
-    sync::{mpsc, oneshot},
-    task::{AbortHandle, JoinError, JoinSet},
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
     time::{Instant, interval_at},
 };
 
 use crate::{
     clock::Clock,
     core::{
-        Declaration, Explanation, FeedId, NudgeOrder, NudgeResponse, Outcome, Output, Pod, ProbeId,
-        ProbeOrder, Startup, Time, Tracker, Uid,
+        NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Source, Sources, Startup,
+        Time, Tracker,
     },
-    outlet::{Hub, NudgeOutcome, Nudger, Source},
+    outlet::{Hub, NudgeOutcome, Nudger, Question},
     probe::Prober,
     registry::Registrations,
+    source::Input,
+    tasks::output_unless_cancelled,
     telemetry::Telemetry,
 };
 
-/// Senders wait when it is full; none of them is on the way from a probe to a router.
-pub(crate) const INPUT_QUEUE: usize = 64;
 /// A list of this many Pods leaves megabytes free behind it.
 const LARGE_LIST: usize = 5000;
 /// A Pod's revision expires a week after it was last registered.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(24 * 3600);
-
-#[derive(Debug)]
-pub(crate) enum Input {
-    /// Every declared backend, after a full listing of the store.
-    Listed(Vec<Declaration>),
-    /// The store's changes, up to its latest.
-    CaughtUp {
-        declared: Vec<Declaration>,
-        removed: Vec<Uid>,
-    },
-    /// The store's revisions of Pods may no longer be those that the tracker was given.
-    PlansOutdated,
-    /// The latest states of some Pods, and when they were received.
-    Pods(Vec<Pod>, Time),
-    PodGone(FeedId, Uid, Time),
-    /// The feed has sent all of its Pods, which are these, and is watching.
-    PodsListed(FeedId, HashSet<Uid>),
-    /// The feed has replayed what it missed while it was throttled, and is watching.
-    PodsResumed(FeedId),
-    /// A Namespace has been labelled, and this feed is about to list its Pods.
-    FeedStarted(FeedId, String),
-    /// The feed's Namespace has lost its label, and the feed will send no more.
-    FeedEnded(FeedId),
-    /// Every labelled Namespace has a feed.
-    NamespacesListed,
-    /// A source has no watch, for this reason.
-    Lost(Source, String),
-    /// Asks for up to `limit` backends whose UID follows `after`.
-    Explain {
-        workload: WorkloadName,
-        after: String,
-        limit: usize,
-        reply: oneshot::Sender<Vec<Explanation>>,
-    },
-}
 
 pub(crate) struct Driver {
     pub(crate) tracker: Tracker,
@@ -79,8 +38,9 @@ pub(crate) struct Driver {
     pub(crate) registrations: Registrations,
     pub(crate) nudger: Option<Nudger>,
     pub(crate) startups: mpsc::Sender<Startup>,
-    /// Each keeps the server waiting until its source has first synced.
-    pub(crate) unsynced: Vec<(Source, Arc<Pending>)>,
+    /// Each is dropped once it has happened, which tells health checks.
+    pub(crate) first_list: Option<Pending>,
+    pub(crate) first_sync: Option<Pending>,
     pub(crate) telemetry: Telemetry,
     pub(crate) work: Work,
 }
@@ -95,7 +55,11 @@ pub(crate) struct Work {
 
 impl Driver {
     /// Runs until every sender of `inputs` is gone.
-    pub(crate) async fn run(mut self, mut inputs: mpsc::Receiver<Input>) {
+    pub(crate) async fn run(
+        mut self,
+        mut inputs: mpsc::Receiver<Input>,
+        mut questions: mpsc::Receiver<Question>,
+    ) {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
         let mut refresh = interval_at(Instant::now() + REFRESH_INTERVAL, REFRESH_INTERVAL);
         loop {
@@ -105,7 +69,7 @@ impl Driver {
             }
             tokio::select! {
                 Some(joined) = self.work.probes.join_next() => {
-                    if let Some((order, outcome, finished)) = unless_cancelled(joined) {
+                    if let Some((order, outcome, finished)) = output_unless_cancelled(joined) {
                         self.work.probes_by_id.remove(&order.id);
                         self.telemetry.probed(&order, outcome);
                         self.tracker.handle_result(&order, outcome, finished, self.clock.now());
@@ -122,6 +86,7 @@ impl Driver {
                     Some(input) => self.handle(input),
                     None => return,
                 },
+                Some(question) = questions.recv() => self.answer(question),
                 () = &mut timer, if deadline.is_some() => {
                     self.tracker.handle_timeout(self.clock.now());
                 }
@@ -136,12 +101,12 @@ impl Driver {
         match input {
             Input::Listed(declarations) => {
                 self.tracker.handle_listing(declarations, now);
-                self.mark_current(Source::Store);
+                self.tracker.handle_source_current(Source::Store, now);
             }
             Input::CaughtUp { declared, removed } => {
                 declared.into_iter().for_each(|one| self.tracker.handle_declaration(one, now));
                 removed.iter().for_each(|uid| self.tracker.handle_removal(uid, now));
-                self.mark_current(Source::Store);
+                self.tracker.handle_source_current(Source::Store, now);
             }
             Input::PlansOutdated => self.tracker.refresh_specs(),
             Input::Pods(pods, received) => {
@@ -152,53 +117,35 @@ impl Driver {
             }
             Input::PodsListed(feed, listed) => {
                 self.tracker.handle_feed_listed(feed, &listed, now);
-                self.mark_current(Source::Pods(feed));
                 if listed.len() >= LARGE_LIST {
+                    self.carry_out();
                     drop(listed);
                     // The allocator gives freed memory back only as it is used, and the tracker
                     // may now be idle for hours.
                     tokio::task::spawn_blocking(|| mimalloc::collect(true));
                 }
             }
-            Input::PodsResumed(feed) => {
-                self.tracker.handle_feed_current(feed, now);
-                self.mark_current(Source::Pods(feed));
-            }
+            Input::PodsResumed(feed) => self.tracker.handle_source_current(Source::Pods(feed), now),
             Input::FeedStarted(feed, namespace) => {
-                self.tracker.handle_feed_started(feed, namespace.clone());
-                self.hub.add_feed(feed, namespace);
-                self.telemetry.set_current(Source::Pods(feed), false);
-                // A server that is starting waits for this feed too.
-                let first = self.unsynced.iter().find(|(source, _)| *source == Source::Namespaces);
-                self.unsynced
-                    .extend(first.map(|(_, pending)| (Source::Pods(feed), pending.clone())));
+                self.tracker.handle_feed_started(feed, &namespace, now);
             }
-            Input::FeedEnded(feed) => {
-                self.tracker.handle_feed_ended(feed, now);
-                self.mark_current(Source::Pods(feed));
-                self.hub.remove_feed(feed);
-                self.telemetry.forget(Source::Pods(feed));
-            }
-            Input::NamespacesListed => self.mark_current(Source::Namespaces),
-            Input::Lost(source, cause) => {
-                if let Source::Pods(feed) = source {
-                    self.tracker.handle_feed_lost(feed, now);
-                }
-                self.hub.set_standing(source, Err(cause));
-                self.telemetry.set_current(source, false);
-            }
-            Input::Explain { workload, after, limit, reply } => {
-                _ = reply.send(self.tracker.explain(&workload, &after, now).take(limit).collect());
-            }
+            Input::FeedEnded(feed) => self.tracker.handle_feed_ended(feed, now),
+            Input::NamespacesListed => self.tracker.handle_source_current(Source::Namespaces, now),
+            Input::Lost(source, cause) => self.tracker.handle_source_lost(source, &cause, now),
         }
     }
 
-    fn mark_current(&mut self, source: Source) {
-        // Routers must have the changes before they hear that the data is fresh.
-        self.carry_out();
-        self.hub.set_standing(source, Ok(()));
-        self.telemetry.set_current(source, true);
-        self.unsynced.retain(|(awaited, _)| *awaited != source);
+    fn answer(&self, question: Question) {
+        let Question { workload, after, limit, reply } = question;
+        let page = self.tracker.explain(&workload, &after, self.clock.now()).take(limit);
+        _ = reply.send(page.collect());
+    }
+
+    fn publish_sources(&mut self, sources: Arc<Sources>) {
+        let (has_pods, has_store) = (sources.has_listed_pods(), sources.has_synced_store());
+        self.hub.set_sources(sources);
+        self.first_list.take_if(|_| has_pods);
+        self.first_sync.take_if(|_| has_store);
     }
 
     fn carry_out(&mut self) {
@@ -225,6 +172,7 @@ impl Driver {
                     });
                 }
                 Output::IgnoringNudges(nodes) => self.announce_nodes(nodes),
+                Output::Sources(sources) => self.publish_sources(sources),
             }
         }
         while let Some(nudger) = self.nudger.as_mut().filter(|_| self.tracker.queued_nudges() > 0)
@@ -235,8 +183,8 @@ impl Driver {
         }
         self.telemetry.finish_turn(&self.tracker);
         // No plan is of use until a list is complete, and fetching them would slow the first one.
-        while self.tracker.has_live_feed()
-            && self.registrations.has_room()
+        while self.registrations.has_room()
+            && self.tracker.sources().has_current_feed()
             && let Some(spec) = self.tracker.poll_spec()
         {
             self.registrations.start(spec);
@@ -290,15 +238,5 @@ impl Driver {
                 tracing::warn!(dropped, "revision-state is behind, so the history will have gaps");
             }
         }
-    }
-}
-
-/// A panic is passed on: a gate whose probe vanished would never be probed again, and so could
-/// stay passed for ever.
-pub(crate) fn unless_cancelled<T>(joined: Result<T, JoinError>) -> Option<T> {
-    match joined.map_err(JoinError::try_into_panic) {
-        Ok(value) => Some(value),
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => None,
     }
 }

@@ -9,15 +9,17 @@
 //! This crate serves Readyline's own binaries. Routers link `readyline-client`.
 
 mod clock;
-mod core;
 mod driver;
 mod kubernetes;
 mod options;
 mod outlet;
+mod plan_traces;
 mod probe;
+mod problems;
 mod program;
 mod registry;
 mod source;
+mod tasks;
 mod telemetry;
 
 use std::sync::Arc;
@@ -26,19 +28,21 @@ use futures_util::{FutureExt, future::BoxFuture};
 use readyline_proto::{
     limits::TRACKER_REQUEST_BYTES, v1::backend_tracker_server::BackendTrackerServer,
 };
-use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Pending, Server};
+use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Server};
+use readyline_tracker_core as core;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     clock::Clock,
-    core::{Budgets, Tracker},
-    driver::{Driver, INPUT_QUEUE, Work},
+    core::{Budgets, FIRST_LIST, FIRST_SYNC, Sources, Tracker},
+    driver::{Driver, Work},
     kubernetes::ApiServer,
-    outlet::{Ads, Coverage, FIRST_LIST, FIRST_SYNC, Hub, Nudger, Service, SliceWriter, Source},
+    outlet::{Ads, Hub, Nudger, QUESTION_QUEUE, Service, SliceWriter},
     probe::Prober,
+    problems::Problems,
     registry::{Registrations, Registry, STARTUP_QUEUE},
     source::{
-        StoreSource,
+        INPUT_QUEUE, StoreSource,
         pods::{Feed, NamespaceFeeds, Pods, Selection},
     },
     telemetry::Telemetry,
@@ -90,11 +94,16 @@ impl BackendTracker {
 
         let watched = selections.iter().map(|selection| selection.namespace.clone());
         let watches_namespaces = cluster.is_some() && options.pods == Pods::Namespaces;
-        let coverage = Coverage::new(namespaces.clone(), watched, !cidrs.is_empty());
-        let hub = Hub::new(coverage.watching_namespaces(watches_namespaces));
+        let mut sources = Sources::new(namespaces.clone(), watched, !cidrs.is_empty(), clock.now());
+        if watches_namespaces {
+            sources = sources.with_namespace_watch(clock.now());
+        }
+        let (hub, problems) = (Hub::new(Arc::new(sources.clone())), Problems::default());
         let slice_writer = (cluster.clone().filter(|_| options.slices.endpoint_slices))
             .map(|cluster| SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster));
-        let service = Service::new(hub.clone(), inputs.clone(), clock, options.nudge_kubelet);
+        let (ask, questions) = mpsc::channel(QUESTION_QUEUE);
+        let service =
+            Service::new(hub.clone(), ask, problems.clone(), clock, options.nudge_kubelet);
         server.add(
             BackendTrackerServer::new(service).max_decoding_message_size(TRACKER_REQUEST_BYTES),
         );
@@ -102,16 +111,15 @@ impl BackendTracker {
 
         let store_health =
             if cluster.is_none() { server.health().clone() } else { Health::default() };
-        let listing: Arc<Pending> = server.health().pending(FIRST_LIST).into();
-        let mut unsynced = vec![(Source::Store, store_health.pending(FIRST_SYNC).into())];
-        unsynced.extend((0..selections.len()).map(|id| (Source::Pods(id), listing.clone())));
-        unsynced.extend(watches_namespaces.then_some((Source::Namespaces, listing)));
+        let first_list = cluster.is_some().then(|| server.health().pending(FIRST_LIST));
+        let first_sync = Some(store_health.pending(FIRST_SYNC));
 
         let (registry, (startups, to_record)) =
             (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
         let budgets = Budgets::new(options.refused_budget, options.request_budget);
         let driver = Driver {
-            tracker: Tracker::new(budgets, options.early_routing).nudging(options.nudge_kubelet),
+            tracker: Tracker::new(sources, budgets, options.early_routing.into())
+                .nudging(options.nudge_kubelet),
             clock,
             hub: hub.clone(),
             prober: Arc::new(Prober::new()?),
@@ -119,12 +127,13 @@ impl BackendTracker {
             nudger: (cluster.clone().filter(|_| options.nudge_kubelet))
                 .map(|cluster| Nudger::new(cluster, options.nudge_writes)),
             startups,
-            unsynced,
-            telemetry: Telemetry::new(options, selections.len(), hub.clone(), clock),
+            first_list,
+            first_sync,
+            telemetry: Telemetry::new(options, hub.clone(), problems.clone(), clock),
             work: Work::default(),
         };
         let mut tasks = vec![
-            driver.run(received).boxed(),
+            driver.run(received, questions).boxed(),
             registry.record(to_record, clock).boxed(),
             StoreSource::new(store, cidrs, namespaces.clone(), clock, inputs.clone()).run().boxed(),
         ];

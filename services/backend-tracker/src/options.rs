@@ -6,6 +6,25 @@ use readyline_proto::parse_namespace;
 
 use crate::{core::EarlyRouting, outlet::SliceOptions, source::pods::Pods};
 
+/// The values of `--early-routing`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum EarlyRoutingFlag {
+    /// Routers are told at once
+    #[default]
+    On,
+    /// Routers get Kubernetes' verdict alone, and the time that would have been saved is recorded
+    Observe,
+}
+
+impl From<EarlyRoutingFlag> for EarlyRouting {
+    fn from(flag: EarlyRoutingFlag) -> Self {
+        match flag {
+            EarlyRoutingFlag::On => Self::On,
+            EarlyRoutingFlag::Observe => Self::Observe,
+        }
+    }
+}
+
 /// The tracker's own flags.
 #[derive(Clone, Debug, clap::Args)]
 pub struct TrackerOptions {
@@ -47,7 +66,7 @@ pub struct TrackerOptions {
         default_value_t,
         requires = "kubernetes"
     )]
-    pub(crate) early_routing: EarlyRouting,
+    pub(crate) early_routing: EarlyRoutingFlag,
 
     /// Have the kubelet probe a Pod as soon as it would pass, by patching one annotation. Needs patch on pods/status
     #[arg(long, env = "READYLINE_NUDGE_KUBELET", requires = "kubernetes")]

@@ -2,10 +2,10 @@
 //! that read from it. The nudger reaches the routers that read only Kubernetes.
 
 mod backlog;
-mod coverage;
 mod encode;
 mod hub;
 mod nudger;
+mod scope;
 mod service;
 mod slices;
 mod stream;
@@ -13,9 +13,8 @@ mod stream;
 mod tests;
 mod xds;
 
-pub(crate) use coverage::{Coverage, FIRST_LIST, FIRST_SYNC, Source};
 pub(crate) use hub::Hub;
 pub(crate) use nudger::{NudgeOutcome, Nudger};
-pub(crate) use service::Service;
+pub(crate) use service::{QUESTION_QUEUE, Question, Service};
 pub(crate) use slices::{SliceOptions, SliceWriter};
 pub(crate) use xds::Ads;

@@ -16,8 +16,8 @@ use tokio::{
 
 use crate::{
     core::NudgeOrder,
-    driver::unless_cancelled,
     kubernetes::{ApiError, ApiServer, RateLimit, within},
+    tasks::output_unless_cancelled,
 };
 
 const ANNOTATION: &str = "readyline.dev/nudge";
@@ -107,7 +107,7 @@ impl Nudger {
             }
         };
         let (order, result) = tokio::select! {
-            Some(joined) = self.in_flight.join_next() => unless_cancelled(joined)?,
+            Some(joined) = self.in_flight.join_next() => output_unless_cancelled(joined)?,
             () = reopened => {
                 self.reopens = None;
                 return None;
@@ -173,7 +173,7 @@ mod tests {
     use kube::{Client, client::Body};
 
     use super::*;
-    use crate::core::{NudgeValue, tests::identity};
+    use crate::core::{NudgeValue, testing::identity};
 
     /// Sends `count` nudges as the driver would, to a server that gives `answers` and then 200.
     /// Returns when each was sent, in milliseconds, and the outcomes.

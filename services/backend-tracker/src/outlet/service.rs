@@ -12,26 +12,52 @@ use readyline_serve::{Caller, Pool, invalid_argument};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
-use super::{Hub, coverage::Scope, encode, hub::Refusal, stream::BackendStream};
-use crate::{clock::Clock, driver::Input};
+use super::{Hub, encode, hub::Refusal, scope::Scope, stream::BackendStream};
+use crate::{clock::Clock, core::Explanation, problems::Problems};
 
 /// Five times the streams that one tracker is sized for.
 const MAX_STREAMS: usize = 50_000;
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
+const MAX_PROBLEMS: usize = 100;
+/// Further callers wait for room.
+pub(crate) const QUESTION_QUEUE: usize = 16;
+
+/// Asks the driver for up to `limit` backends whose UID follows `after`, with their gates.
+#[derive(Debug)]
+pub(crate) struct Question {
+    pub(crate) workload: WorkloadName,
+    pub(crate) after: String,
+    pub(crate) limit: usize,
+    pub(crate) reply: oneshot::Sender<Vec<Explanation>>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Service {
     hub: Hub,
-    inputs: mpsc::Sender<Input>,
+    questions: mpsc::Sender<Question>,
+    problems: Problems,
     clock: Clock,
     streams: Pool,
     nudging: bool,
 }
 
 impl Service {
-    pub(crate) fn new(hub: Hub, inputs: mpsc::Sender<Input>, clock: Clock, nudging: bool) -> Self {
-        Self { hub, inputs, clock, streams: Pool::new(MAX_STREAMS, "streams of backends"), nudging }
+    pub(crate) fn new(
+        hub: Hub,
+        questions: mpsc::Sender<Question>,
+        problems: Problems,
+        clock: Clock,
+        nudging: bool,
+    ) -> Self {
+        Self {
+            hub,
+            questions,
+            problems,
+            clock,
+            streams: Pool::new(MAX_STREAMS, "streams of backends"),
+            nudging,
+        }
     }
 }
 
@@ -64,13 +90,13 @@ impl BackendTracker for Service {
         let workload = workload(&request.workload)?;
         caller.check(Some(workload.namespace()))?;
         let page_size = page_size(request.page_size)?;
-        let stale = self.hub.staleness(&Scope::Workload(workload.clone()))?;
+        let stale = self.hub.is_stale(&Scope::Workload(workload.clone()))?;
 
         // One more than a page shows whether there is another.
         let (reply, answer) = oneshot::channel();
         let question =
-            Input::Explain { workload, after: request.page_token, limit: page_size + 1, reply };
-        self.inputs.send(question).await.map_err(|_| Refusal::Draining)?;
+            Question { workload, after: request.page_token, limit: page_size + 1, reply };
+        self.questions.send(question).await.map_err(|_| Refusal::Draining)?;
         let mut page = answer.await.map_err(|_| Refusal::Draining)?;
         let next_page_token =
             end_page(&mut page, page_size, |last| last.view.identity.uid.to_string());
@@ -95,10 +121,13 @@ impl BackendTracker for Service {
             (!page_token.is_empty()).then(|| page_token.parse::<WorkloadName>()).transpose();
         let after =
             after.map_err(|_| invalid_argument("page_token", "expected a next_page_token"))?;
-        let (size, stale) = (page_size(size)?, self.hub.staleness(&scope)?);
+        let (size, stale) = (page_size(size)?, self.hub.is_stale(&scope)?);
         let mut workloads = self.hub.workloads(&scope, after.as_ref(), size + 1);
         let next_page_token = end_page(&mut workloads, size, |last| last.workload.clone());
+        let (problems, problem_count) = self.problems.list(scope.namespace(), MAX_PROBLEMS);
         Ok(Response::new(ListWorkloadsResponse {
+            problems,
+            problem_count: i32::try_from(problem_count).unwrap_or(i32::MAX),
             workloads,
             next_page_token,
             stale,

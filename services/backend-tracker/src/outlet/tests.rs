@@ -8,24 +8,40 @@ use readyline_serve::{Caller, Pool};
 use tonic::Code;
 
 use super::{
-    Coverage, Hub, Source,
-    coverage::Scope,
+    Hub,
     hub::{MIN_BACKLOG_LIMIT, Refusal},
+    scope::Scope,
     stream::BackendStream,
 };
 use crate::{
     clock::Clock,
-    core::{BackendView, Status, Time, tests::identity},
+    core::{
+        BackendView, Freshness, Source, Sources, Time,
+        testing::{identity, status},
+    },
 };
 
 pub(super) fn view(workload: &str, uid: &str, reason: Reason) -> Arc<BackendView> {
-    let status = Status::of(reason);
+    let status = status(reason);
     Arc::new(BackendView { identity: identity(workload, uid), status, updated: Time::default() })
 }
 
+/// A hub with one feed of Pods, which allows declared backends too.
+pub(super) fn hub_with_pods() -> Hub {
+    Hub::new(Arc::new(Sources::new(Vec::new(), [None], true, Time::default())))
+}
+
+impl Hub {
+    pub(crate) fn set_freshness(&self, source: Source, freshness: Freshness) {
+        let mut sources = Sources::clone(&self.sources());
+        sources.set(source, freshness, Time::default());
+        self.set_sources(Arc::new(sources));
+    }
+}
+
 pub(super) fn synced_hub() -> Hub {
-    let hub = Hub::new(Coverage::default());
-    hub.set_standing(Source::Store, Ok(()));
+    let hub = Hub::new(Arc::default());
+    hub.set_freshness(Source::Store, Freshness::Current);
     hub
 }
 
@@ -63,8 +79,8 @@ fn summary(stream: &mut BackendStream) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_answered_before_the_first_sync() {
-    let hub = Hub::new(Coverage::default());
-    hub.set_standing(Source::Store, Err("down".into()));
+    let hub = Hub::new(Arc::default());
+    hub.set_freshness(Source::Store, Freshness::Failing("down".into()));
     assert!(matches!(hub.subscribe(Scope::Everything), Err(Refusal::NotSynced(_))));
 }
 
@@ -103,16 +119,16 @@ async fn an_unsettled_workload_delays_only_the_snapshots_that_hold_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_snapshot_without_the_store_says_so_and_another_follows_once_all_has_settled() {
-    let hub = Hub::new(Coverage::new(Vec::new(), [None], true));
-    hub.set_standing(Source::Pods(0), Ok(()));
-    hub.set_standing(Source::Store, Err("down".into()));
+    let hub = hub_with_pods();
+    hub.set_freshness(Source::Pods(0), Freshness::Current);
+    hub.set_freshness(Source::Store, Freshness::Failing("down".into()));
     let mut stream = watch(&hub, Scope::Everything);
     let first = events(&mut stream);
     assert!(matches!(&first[..], [Event::Snapshot(chunk)] if chunk.pods_only && chunk.stale));
 
     hub.unsettle(Arc::new("shop/vm".parse().unwrap()));
     hub.update(view("shop/vm", "a", Reason::Probing));
-    hub.set_standing(Source::Store, Ok(()));
+    hub.set_freshness(Source::Store, Freshness::Current);
     assert_eq!(summary(&mut stream), [""; 0]);
 
     hub.update(view("shop/vm", "a", Reason::GatesPassed));
@@ -175,10 +191,10 @@ async fn heartbeats_come_every_five_seconds_and_when_staleness_changes() {
     tokio::time::advance(Duration::from_millis(200)).await;
     assert_eq!(summary(&mut stream), ["heartbeat stale=false"]);
 
-    hub.set_standing(Source::Store, Err("down".into()));
+    hub.set_freshness(Source::Store, Freshness::Lost("down".into()));
     assert_eq!(summary(&mut stream), ["heartbeat stale=true"]);
     hub.update(view("shop/web", "a", Reason::GatesPassed));
-    hub.set_standing(Source::Store, Ok(()));
+    hub.set_freshness(Source::Store, Freshness::Current);
     assert_eq!(summary(&mut stream), ["updated[a] removed[]", "heartbeat stale=false"]);
 }
 

@@ -61,9 +61,3 @@ async fn answered_by<T>(
 ) -> Result<T, Failure> {
     timeout_at(deadline, exchange).await.unwrap_or(Err(Failure::AnswerTimeout))
 }
-
-impl From<Failure> for Outcome {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}

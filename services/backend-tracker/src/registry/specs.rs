@@ -11,8 +11,8 @@ use tonic::Status;
 use super::{Client, Registry, is_final, new_retry};
 use crate::{
     core::{Planned, Spec},
-    driver::unless_cancelled,
-    telemetry::trace_registration,
+    plan_traces::trace_registration,
+    tasks::output_unless_cancelled,
 };
 
 /// Enough to hide a round trip. More would only queue at the store's one writer.
@@ -47,7 +47,7 @@ impl Registrations {
     /// The next registration to end, with its plan or else the pause before another attempt. A spec
     /// that is refused for good has no pause, and its Pods are routed at Kubernetes' pace.
     pub(crate) async fn next(&mut self) -> Option<(Arc<Spec>, Result<Planned, Option<Duration>>)> {
-        let (spec, answer) = unless_cancelled(self.in_flight.join_next().await?)?;
+        let (spec, answer) = output_unless_cancelled(self.in_flight.join_next().await?)?;
         let (workload, retries) = (&spec.workload, &mut self.retries_by_namespace);
         let outcome = match answer {
             Ok(planned) => {

@@ -1,7 +1,9 @@
 //! Where backends come from.
 
+mod input;
 mod mirror;
 pub(crate) mod pods;
 mod store;
 
+pub(crate) use input::{INPUT_QUEUE, Input};
 pub(crate) use store::StoreSource;

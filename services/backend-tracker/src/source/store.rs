@@ -10,8 +10,8 @@ use readyline_serve::{Channel, DeclaredCidrs, Retry};
 use tokio::{sync::mpsc, time::timeout};
 use tonic::{Code, Status};
 
-use super::mirror::Mirror;
-use crate::{clock::Clock, driver::Input, outlet::Source, telemetry::trace_plans};
+use super::{input::Input, mirror::Mirror};
+use crate::{clock::Clock, core::Source, plan_traces::trace_plans};
 
 /// Two missed progress batches and some slack.
 const SILENCE: Duration =

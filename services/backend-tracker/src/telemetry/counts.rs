@@ -1,13 +1,9 @@
 //! The tracker's counters and gauges. The driver keeps them in plain atomics, and instruments read
 //! those when scraped: a probe costs one addition, and every series is there from the start.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Instant,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use opentelemetry::{
@@ -15,12 +11,11 @@ use opentelemetry::{
     metrics::{AsyncInstrument, Meter},
 };
 use readyline_proto::v1::Reason;
-use readyline_serve::lock;
 
 use crate::{
     TrackerOptions,
     core::{BackendView, Detail, Failure, Outcome, Protocol},
-    outlet::{Hub, Source},
+    outlet::Hub,
 };
 
 const PROTOCOLS: [&str; 3] = ["tcp", "http", "grpc"];
@@ -89,17 +84,9 @@ pub(super) struct Counts {
     unreached: AtomicU64,
     dropped_startups: AtomicU64,
     demand: [AtomicU64; BUDGETS.len()],
-    /// Since when each source has not been current.
-    stale_since: Mutex<HashMap<Source, Option<Instant>>>,
 }
 
 impl Counts {
-    pub(super) fn new(feeds: usize) -> Self {
-        let sources = (0..feeds).map(Source::Pods).chain([Source::Store]);
-        let stale_since = sources.map(|source| (source, Some(Instant::now()))).collect();
-        Self { stale_since: Mutex::new(stale_since), ..Self::default() }
-    }
-
     pub(super) fn count_probe(&self, protocol: &Protocol, outcome: Outcome) {
         let protocol = match protocol {
             Protocol::Tcp => 0,
@@ -146,33 +133,6 @@ impl Counts {
 
     pub(super) fn set_demand(&self, demand: [u64; BUDGETS.len()]) {
         self.demand.iter().zip(demand).for_each(|(gauge, now)| gauge.store(now, Relaxed));
-    }
-
-    pub(super) fn set_current(&self, source: Source, is_current: bool) {
-        let mut sources = lock(&self.stale_since);
-        let since = sources.entry(source).or_default();
-        *since = (!is_current).then(|| since.unwrap_or_else(Instant::now));
-    }
-
-    pub(super) fn forget(&self, source: Source) {
-        lock(&self.stale_since).remove(&source);
-    }
-
-    /// Of the watches on Pods, the one that has been stale for longest speaks for all.
-    fn observe_staleness(&self, gauge: &dyn AsyncInstrument<f64>) {
-        let sources = lock(&self.stale_since);
-        let name_of = |source: &Source| match source {
-            Source::Pods(_) => "pods",
-            Source::Store => "store",
-            Source::Namespaces => "namespaces",
-        };
-        for name in ["pods", "store", "namespaces"] {
-            let own = sources.iter().filter(|(source, _)| name_of(source) == name);
-            let ages = own.map(|(_, since)| since.map(|at| at.elapsed()).unwrap_or_default());
-            if let Some(longest) = ages.max() {
-                gauge.observe(longest.as_secs_f64(), &[KeyValue::new("watch", name)]);
-            }
-        }
     }
 
     pub(super) fn register(
@@ -265,15 +225,6 @@ impl Counts {
             "Times that a subscriber fell so far behind that it was given a new snapshot",
             Box::new(move |_, to| to.observe(hub.overflows(), &[])),
         );
-        let counts = self.clone();
-        meter
-            .f64_observable_gauge("readyline.staleness")
-            .with_description(
-                "How long a watch has been lost or yet to sync; 0 while it is current",
-            )
-            .with_unit("s")
-            .with_callback(move |to| counts.observe_staleness(to))
-            .build();
     }
 }
 

@@ -12,10 +12,11 @@ use opentelemetry::{
 };
 use readyline_proto::v1::{GateState, Reason};
 
-use super::{counts::State, plans::revision_attribute, reason_name};
+use super::{counts::State, reason_name};
 use crate::{
     clock::Clock,
     core::{BackendView, Gate, GateView, Time},
+    plan_traces::revision_attribute,
 };
 
 /// A Pod in a crash loop goes round for ever. Its first waits are kept, and its latest.

@@ -4,9 +4,9 @@
 //! Nothing is kept for a backend that is routable, and nothing here has a timer.
 
 mod counts;
+mod health;
 mod journey;
 mod nudges;
-mod plans;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +19,6 @@ use opentelemetry::{
 };
 use readyline_proto::v1::Reason;
 
-pub(crate) use self::plans::{trace_plans, trace_registration};
 use self::{
     counts::{Counts, State, Withdrawal},
     journey::Journey,
@@ -31,7 +30,8 @@ use crate::{
     core::{
         BackendView, Detail, EarlyRouting, Outcome, ProbeOrder, Startup, Tracker, Uid, Warning,
     },
-    outlet::{Hub, Source},
+    outlet::Hub,
+    problems::Problems,
 };
 
 /// From a process that only opens a port to one that loads a model.
@@ -59,24 +59,29 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    /// For a tracker with this many `feeds` of Pods.
-    pub(crate) fn new(options: &TrackerOptions, feeds: usize, hub: Hub, clock: Clock) -> Self {
+    pub(crate) fn new(
+        options: &TrackerOptions,
+        hub: Hub,
+        problems: Problems,
+        clock: Clock,
+    ) -> Self {
         use readyline_serve::telemetry::{is_tracing, meter, tracer};
-        Self::with(&meter(), is_tracing().then(tracer), options, feeds, hub, clock)
+        Self::with(&meter(), is_tracing().then(tracer), options, hub, problems, clock)
     }
 
     fn with(
         meter: &Meter,
         tracer: Option<BoxedTracer>,
         options: &TrackerOptions,
-        feeds: usize,
         hub: Hub,
+        problems: Problems,
         clock: Clock,
     ) -> Self {
-        let is_observing = options.early_routing == EarlyRouting::Observe;
+        let is_observing = EarlyRouting::from(options.early_routing) == EarlyRouting::Observe;
         let mode = KeyValue::new("mode", if is_observing { "observe" } else { "on" });
-        let counts = Arc::new(Counts::new(feeds));
-        counts.register(meter, options, &mode, hub);
+        let counts = Arc::new(Counts::default());
+        counts.register(meter, options, &mode, hub.clone());
+        health::register(meter, hub, problems, clock);
         let seconds = |name: &'static str, description: &'static str, buckets: &[f64]| {
             let histogram = meter.f64_histogram(name).with_description(description);
             histogram.with_unit("s").with_boundaries(buckets.into()).build()
@@ -171,17 +176,9 @@ impl Telemetry {
         self.counts.count_dropped_startup();
     }
 
-    pub(crate) fn set_current(&mut self, source: Source, is_current: bool) {
-        self.has_synced_store |= is_current && source == Source::Store;
-        self.counts.set_current(source, is_current);
-    }
-
-    pub(crate) fn forget(&self, source: Source) {
-        self.counts.forget(source);
-    }
-
     /// The core has no more outputs for now.
     pub(crate) fn finish_turn(&mut self, tracker: &Tracker) {
+        self.has_synced_store = self.has_synced_store || tracker.sources().has_synced_store();
         self.counts.set_demand(tracker.retry_demand());
         self.nudges.set_queued(tracker.queued_nudges());
         if let Some(tracer) = &self.tracer {

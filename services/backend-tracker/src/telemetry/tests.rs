@@ -1,6 +1,6 @@
 //! Plays what the real core put out, on its virtual clock, into telemetry of the test's own.
 
-use std::{sync::Mutex, time::Duration};
+use std::sync::Mutex;
 
 use clap::{Args, FromArgMatches};
 use opentelemetry::{
@@ -15,15 +15,9 @@ use opentelemetry_sdk::{
 use prometheus::{Registry, TextEncoder};
 
 use super::{journey::MOST_WAITS, *};
-use crate::{
-    core::{
-        Pod,
-        tests::{
-            PASS, REFUSED, World, gate, opening_at,
-            pods::{pod, ready},
-        },
-    },
-    outlet::Coverage,
+use crate::core::{
+    Freshness, Pod, Source, Sources, Time,
+    testing::{PASS, REFUSED, World, gate, opening_at, pod, ready},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -54,8 +48,16 @@ impl Recorded {
         let tracer = Some(BoxedTracer::new(Box::new(traces.tracer("test"))));
         let flags = TrackerOptions::augment_args(clap::Command::new("test"));
         let options = TrackerOptions::from_arg_matches(&flags.get_matches_from(["test"])).unwrap();
-        let (hub, meter) = (Hub::new(Coverage::default()), metrics.meter("test"));
-        let telemetry = Telemetry::with(&meter, tracer, &options, 2, hub.clone(), Clock::start());
+        let sources = Sources::new(Vec::new(), [None, None], true, Time::default());
+        let (hub, meter) = (Hub::new(Arc::new(sources)), metrics.meter("test"));
+        let telemetry = Telemetry::with(
+            &meter,
+            tracer,
+            &options,
+            hub.clone(),
+            Problems::default(),
+            Clock::start(),
+        );
         Self { telemetry, hub, registry, spans, _metrics: metrics }
     }
 
@@ -197,17 +199,16 @@ fn a_crash_loop_makes_one_span_of_bounded_size() {
 
 #[test]
 fn the_watch_that_has_been_stale_for_longest_speaks_for_all() {
-    let mut recorded = Recorded::new();
+    let recorded = Recorded::new();
     let is_stale = |recorded: &Recorded| {
-        std::thread::sleep(Duration::from_millis(1));
         ["pods", "store"]
             .map(|w| recorded.value(&format!(r#"staleness_seconds{{watch="{w}"}}"#)) > 0.0)
     };
-    recorded.telemetry.set_current(Source::Pods(0), true);
+    recorded.hub.set_freshness(Source::Pods(0), Freshness::Current);
     assert_eq!(is_stale(&recorded), [true, true]);
-    recorded.telemetry.set_current(Source::Pods(1), true);
-    recorded.telemetry.set_current(Source::Store, true);
+    recorded.hub.set_freshness(Source::Pods(1), Freshness::Current);
+    recorded.hub.set_freshness(Source::Store, Freshness::Current);
     assert_eq!(is_stale(&recorded), [false, false]);
-    recorded.telemetry.set_current(Source::Pods(0), false);
+    recorded.hub.set_freshness(Source::Pods(0), Freshness::Lost("lost".into()));
     assert_eq!(is_stale(&recorded), [true, false]);
 }

@@ -21,8 +21,8 @@ use tokio::sync::watch;
 
 pub(super) use self::subscription::{Delivery, Subscription};
 use self::{audiences::Audiences, subscription::Subscriber};
-use super::{Coverage, FIRST_SYNC, Source, coverage::Scope, encode};
-use crate::core::{BackendView, FeedId, Uid};
+use super::{encode, scope::Scope};
+use crate::core::{BackendView, FIRST_SYNC, Freshness, Sources, Subject, Uid};
 
 /// The changes that a subscriber may fall behind by, or the size of its snapshot if that is more.
 pub(super) const MIN_BACKLOG_LIMIT: usize = 1024;
@@ -30,7 +30,7 @@ pub(super) const MIN_BACKLOG_LIMIT: usize = 1024;
 /// Why the hub does not answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
-    /// It has not had this.
+    /// The tracker has yet to complete the sync that this names.
     NotSynced(String),
     /// This namespace is not among the tracker's.
     NotWatched(String),
@@ -44,7 +44,7 @@ type SubscriberId = u64;
 
 #[derive(Debug, Default)]
 struct State {
-    coverage: Coverage,
+    sources: Arc<Sources>,
     draining: bool,
     views_by_workload: BTreeMap<Arc<WorkloadName>, Views>,
     unsettled: HashSet<Arc<WorkloadName>>,
@@ -53,7 +53,7 @@ struct State {
     subscriptions_made: SubscriberId,
     overflows: u64,
     nodes_ignoring_nudges: Vec<Arc<str>>,
-    standing_changes: watch::Sender<()>,
+    freshness_changes: watch::Sender<()>,
     workload_changes: watch::Sender<()>,
 }
 
@@ -65,8 +65,8 @@ struct Views {
 }
 
 impl Hub {
-    pub(crate) fn new(coverage: Coverage) -> Self {
-        Self(Arc::new(Mutex::new(State { coverage, ..State::default() })))
+    pub(crate) fn new(sources: Arc<Sources>) -> Self {
+        Self(Arc::new(Mutex::new(State { sources, ..State::default() })))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -121,12 +121,15 @@ impl Hub {
         state.for_audience(workload, Subscriber::wake);
     }
 
-    /// Notes that all that `source` has is here, or why it may not be.
-    pub(crate) fn set_standing(&self, source: Source, outcome: Result<(), String>) {
+    pub(crate) fn set_sources(&self, sources: Arc<Sources>) {
         let mut state = self.lock();
-        if state.coverage.set(source, outcome) {
-            state.wake_all();
-        }
+        state.sources = sources;
+        state.wake_all();
+    }
+
+    /// How fresh each source is, as of the changes that the hub has.
+    pub(crate) fn sources(&self) -> Arc<Sources> {
+        self.lock().sources.clone()
     }
 
     /// For `status` alone, so no router is woken.
@@ -149,18 +152,6 @@ impl Hub {
         self.lock().nodes_ignoring_nudges.iter().map(ToString::to_string).collect()
     }
 
-    pub(crate) fn add_feed(&self, feed: FeedId, namespace: String) {
-        let mut state = self.lock();
-        state.coverage.add_feed(feed, namespace);
-        state.wake_all();
-    }
-
-    pub(crate) fn remove_feed(&self, feed: FeedId) {
-        let mut state = self.lock();
-        state.coverage.remove_feed(feed);
-        state.wake_all();
-    }
-
     /// Ends every stream, so that routers move to another replica.
     pub(crate) fn drain(&self) {
         let mut state = self.lock();
@@ -172,9 +163,9 @@ impl Hub {
         if self.lock().draining { Err(Refusal::Draining) } else { Ok(()) }
     }
 
-    /// Changes when a source's standing does, and at the drain.
-    pub(super) fn standing_changes(&self) -> watch::Receiver<()> {
-        self.lock().standing_changes.subscribe()
+    /// Changes when a source's freshness does, and at the drain.
+    pub(super) fn freshness_changes(&self) -> watch::Receiver<()> {
+        self.lock().freshness_changes.subscribe()
     }
 
     /// Changes when a workload gets its first backend, or loses its last.
@@ -190,31 +181,21 @@ impl Hub {
         must_be_whole: bool,
     ) -> Result<Vec<Arc<WorkloadName>>, Refusal> {
         let state = self.lock();
-        state.staleness(scope)?;
-        if must_be_whole && state.coverage.lacks_declared() {
+        state.freshness(scope)?;
+        if must_be_whole && state.sources.lacks_declared() {
             return Err(Refusal::NotSynced(FIRST_SYNC.to_owned()));
         }
         Ok(state.within(scope, None).map(|(name, _)| name.clone()).take(limit).collect())
     }
 
     /// Whether what is known of `scope` is stale, if it may be shown at all.
-    pub(super) fn staleness(&self, scope: &Scope) -> Result<bool, Refusal> {
-        Ok(self.lock().staleness(scope)?.unwrap_or(true))
-    }
-
-    /// Whether every watch on the Pods of `namespace`, or of all namespaces, is current.
-    pub(super) fn has_current_pods(&self, namespace: Option<&str>) -> bool {
-        self.lock().coverage.has_current_pods(namespace)
-    }
-
-    /// See [`Coverage::has_current_permanent_feeds`].
-    pub(super) fn has_current_permanent_feeds(&self, namespace: Option<&str>) -> bool {
-        self.lock().coverage.has_current_permanent_feeds(namespace)
+    pub(super) fn is_stale(&self, scope: &Scope) -> Result<bool, Refusal> {
+        Ok(!self.lock().freshness(scope)?.is_current())
     }
 
     /// Why something is `stale`, if it is.
     pub(super) fn stale_reason(&self, stale: bool) -> String {
-        if stale { self.lock().coverage.stale_reason() } else { String::new() }
+        if stale { self.sources().stale_reason() } else { String::new() }
     }
 
     /// The first `limit` workloads of `scope` that follow `after`.
@@ -226,7 +207,8 @@ impl Hub {
     ) -> Vec<WorkloadStatus> {
         let state = self.lock();
         let statuses = state.within(scope, after).take(limit).map(|(name, views)| {
-            let is_current = state.staleness(&Scope::Workload((**name).clone())) == Ok(Some(false));
+            let is_current =
+                state.freshness(&Scope::Workload((**name).clone())) == Ok(Freshness::Current);
             let nudges = views.nudges.as_deref().copied();
             encode::workload_status(
                 name,
@@ -240,7 +222,7 @@ impl Hub {
 
     pub(super) fn subscribe(&self, scope: Scope) -> Result<Subscription, Refusal> {
         let mut state = self.lock();
-        state.staleness(&scope)?;
+        state.freshness(&scope)?;
         state.subscriptions_made += 1;
         let id = state.subscriptions_made;
         state.subscribers.insert(id, Subscriber::default());
@@ -250,14 +232,26 @@ impl Hub {
 }
 
 impl State {
-    fn staleness(&self, scope: &Scope) -> Result<Option<bool>, Refusal> {
+    /// `Syncing` if an answer may come at any moment, and a router should be kept waiting for it.
+    fn freshness(&self, scope: &Scope) -> Result<Freshness, Refusal> {
         if self.draining {
             return Err(Refusal::Draining);
         }
-        let views =
-            if let Scope::Workload(name) = scope { self.views_by_workload.get(name) } else { None };
-        let has_pods = views.is_some_and(|views| views.pods > 0);
-        self.coverage.staleness(scope, has_pods)
+        if let Some(namespace) = scope.namespace().filter(|own| !self.sources.watches(own)) {
+            return Err(Refusal::NotWatched(namespace.to_owned()));
+        }
+        let subject = match scope {
+            Scope::Workload(name) => Subject::Workload {
+                namespace: name.namespace(),
+                has_pods: self.views_by_workload.get(name).is_some_and(|views| views.pods > 0),
+            },
+            Scope::Namespace(namespace) => Subject::Namespace(namespace),
+            Scope::Everything => Subject::Everything,
+        };
+        match self.sources.freshness_of(subject) {
+            Freshness::Failing(missing) => Err(Refusal::NotSynced(missing.to_string())),
+            freshness => Ok(freshness),
+        }
     }
 
     /// The workloads of `scope` that follow `after`, in order.
@@ -277,7 +271,7 @@ impl State {
 
     fn wake_all(&mut self) {
         self.subscribers.values_mut().for_each(Subscriber::wake);
-        self.standing_changes.send_replace(());
+        self.freshness_changes.send_replace(());
     }
 
     fn fan_out(&mut self, view: &Arc<BackendView>) {

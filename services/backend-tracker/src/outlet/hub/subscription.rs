@@ -58,14 +58,13 @@ impl Subscription {
     /// The next thing to send. With `Ok(None)`, `waker` is woken once there may be something.
     pub(in crate::outlet) fn poll(&self, waker: &Waker) -> Result<Option<Delivery>, Refusal> {
         let mut state = self.hub.lock();
-        let staleness = state.staleness(&self.scope)?;
-        let stale = staleness.unwrap_or(true);
+        let freshness = state.freshness(&self.scope)?;
+        let stale = !freshness.is_current();
         // A single workload is answered without the store only if it is made of Pods.
-        let pods_only =
-            state.coverage.lacks_declared() && !matches!(self.scope, Scope::Workload(_));
+        let pods_only = state.sources.lacks_declared() && !matches!(self.scope, Scope::Workload(_));
         let is_owed = |s: &Subscriber| s.backlog.is_none() || (s.pods_only && !pods_only);
         let is_owed_snapshot = state.subscribers.get(&self.id).is_some_and(is_owed);
-        let snapshot = (is_owed_snapshot && staleness.is_some())
+        let snapshot = (is_owed_snapshot && freshness.has_synced())
             .then(|| state.snapshot(&self.scope))
             .flatten();
         let subscriber = state.subscribers.entry(self.id).or_default();
@@ -95,7 +94,7 @@ impl Subscription {
     }
 
     pub(in crate::outlet) fn is_stale(&self) -> bool {
-        self.hub.staleness(&self.scope).unwrap_or(true) || self.has_pods_only()
+        self.hub.is_stale(&self.scope).unwrap_or(true) || self.has_pods_only()
     }
 
     /// Whether its latest snapshot left declared backends out.

@@ -54,9 +54,9 @@ impl SliceWriter {
         let is_fit = {
             let (hub, namespaces) = (hub.clone(), namespaces.clone());
             move || {
-                namespaces
-                    .iter()
-                    .any(|namespace| hub.has_current_permanent_feeds(namespace.as_deref()))
+                namespaces.iter().any(|namespace| {
+                    hub.sources().has_current_permanent_feeds(namespace.as_deref())
+                })
             }
         };
         let leader = meter()

@@ -9,7 +9,10 @@ use readyline_proto::v1::{BackendSource, Reason};
 use serde_json::json;
 
 use crate::{
-    core::{BackendView, Identity, NamedPort, Status, Time, tests::identity},
+    core::{
+        BackendView, Identity, NamedPort, Time,
+        testing::{identity, status},
+    },
     outlet::slices::{
         backends::Backends,
         model::{MAX_ENDPOINTS, SliceName, Verb},
@@ -45,7 +48,7 @@ fn address(id: u32) -> IpAddr {
 }
 
 fn view(identity: Identity, reason: Reason) -> Arc<BackendView> {
-    let (identity, status) = (Arc::new(identity), Status::of(reason));
+    let (identity, status) = (Arc::new(identity), status(reason));
     Arc::new(BackendView { identity, status, updated: Time::default() })
 }
 

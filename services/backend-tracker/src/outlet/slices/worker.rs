@@ -32,8 +32,8 @@ use crate::{
     kubernetes::ApiError,
     outlet::{
         Hub,
-        coverage::Scope,
         hub::{Delivery, Subscription},
+        scope::Scope,
     },
 };
 
@@ -284,7 +284,7 @@ impl Worker {
             _ if self.inbox.is_closed() => false,
             Goal::Publish(_) => {
                 self.feed.was_current
-                    && self.around.hub.has_current_pods(Some(&self.service.namespace))
+                    && self.around.hub.sources().has_current_pods(Some(&self.service.namespace))
             }
             Goal::HandOver => !self.built_in.is_empty(),
             Goal::Withdraw => true,

@@ -19,8 +19,8 @@ use crate::{
     core::{BackendView, Uid},
     outlet::{
         Hub,
-        coverage::Scope,
         hub::{Delivery, Subscription},
+        scope::Scope,
     },
 };
 

@@ -29,7 +29,7 @@ use super::{
     resources::{self, Kind, Target},
     session::{MAX_NAMES, Name, Session},
 };
-use crate::outlet::{Hub, coverage::Scope, hub::Refusal};
+use crate::outlet::{Hub, hub::Refusal, scope::Scope};
 
 /// Envoy holds a reply back while Clusters warm, which takes 15 s at most by default.
 pub(super) const REPLY_PATIENCE: Duration = Duration::from_secs(60);
@@ -84,7 +84,7 @@ impl Conversation {
         let name_places = shared.subscriptions.take(&caller, 0)?;
         shared.open_streams.add(1, &[]);
         Ok(Self {
-            standing: shared.hub.standing_changes(),
+            standing: shared.hub.freshness_changes(),
             workloads: shared.hub.workload_changes(),
             shared,
             caller,
@@ -279,7 +279,7 @@ fn find(hub: &Hub, caller: &Caller, name: &str) -> Result<Finding, Refusal> {
         Ok(target) => target,
         Err(status) => return Ok(Finding::Refused(status)),
     };
-    match hub.staleness(&Scope::Workload(target.workload.clone())) {
+    match hub.is_stale(&Scope::Workload(target.workload.clone())) {
         Ok(_) => Ok(Finding::Served(target)),
         Err(refusal @ Refusal::NotSynced(_)) => Ok(Finding::Unsynced(refusal)),
         Err(refusal @ Refusal::NotWatched(_)) => Ok(Finding::Refused(refusal.into())),

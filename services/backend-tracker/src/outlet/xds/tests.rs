@@ -32,9 +32,10 @@ use super::{
     session::MAX_NAMES,
 };
 use crate::{
-    core::BackendView,
+    core::{BackendView, Freshness, Source, Sources, Time},
     outlet::{
-        Coverage, Hub, Source,
+        Hub,
+        tests::hub_with_pods,
         tests::{synced_hub, view},
     },
 };
@@ -216,8 +217,8 @@ async fn a_name_that_is_asked_for_again_is_sent_again_even_under_a_stale_nonce()
 
 #[tokio::test(start_paused = true)]
 async fn listeners_go_all_together_and_a_bad_name_spoils_no_other() {
-    let hub = Hub::new(Coverage::new(vec!["shop".into()], [], true));
-    hub.set_standing(Source::Store, Ok(()));
+    let hub = Hub::new(Arc::new(Sources::new(vec!["shop".into()], [], true, Time::default())));
+    hub.set_freshness(Source::Store, Freshness::Current);
     let mut client = Client::of(&Ads::new(hub));
     client.ask(Lds, &["shop/web"]);
     assert_eq!(client.heard().await, ["Listener[shop/web]"]);
@@ -284,7 +285,7 @@ async fn versions_are_the_same_on_every_replica() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tracker_that_has_not_synced_says_nothing_and_then_sends_the_client_on() {
-    let hub = Hub::new(Coverage::default());
+    let hub = Hub::new(Arc::default());
     let ads = Ads::new(hub.clone());
     let mut early = Client::of(&ads);
     let began = tokio::time::Instant::now();
@@ -297,10 +298,10 @@ async fn a_tracker_that_has_not_synced_says_nothing_and_then_sends_the_client_on
     client.ask(Eds, &["shop/web"]);
     assert_eq!(client.heard().await, [""; 0]);
     hub.update(ready("shop/web", 1));
-    hub.set_standing(Source::Store, Ok(()));
+    hub.set_freshness(Source::Store, Freshness::Current);
     assert_eq!(client.heard().await, ["Cluster[shop/web]", "Assignment[shop/web=1:80]"]);
 
-    hub.set_standing(Source::Store, Err("lost".into()));
+    hub.set_freshness(Source::Store, Freshness::Lost("lost".into()));
     tokio::time::advance(SYNC_PATIENCE).await;
     assert_eq!(client.heard().await, [""; 0]);
     hub.drain();
@@ -309,9 +310,9 @@ async fn a_tracker_that_has_not_synced_says_nothing_and_then_sends_the_client_on
 
 #[tokio::test(start_paused = true)]
 async fn without_the_store_a_wildcard_has_pods_alone_unless_that_would_delete_clusters() {
-    let hub = Hub::new(Coverage::new(Vec::new(), [None], true));
-    hub.set_standing(Source::Pods(0), Ok(()));
-    hub.set_standing(Source::Store, Err("refused".into()));
+    let hub = hub_with_pods();
+    hub.set_freshness(Source::Pods(0), Freshness::Current);
+    hub.set_freshness(Source::Store, Freshness::Failing("refused".into()));
     hub.update(ready("shop/web", 1));
     let [mut new, mut returning] = [(); 2].map(|()| Client::of(&Ads::new(hub.clone())));
     new.ask(Cds, &[""; 0]);

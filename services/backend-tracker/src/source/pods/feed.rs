@@ -26,10 +26,9 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    core::{FeedId, Pod, Uid},
-    driver::Input,
+    core::{FeedId, Pod, Source, Uid},
     kubernetes::{ApiError, ApiServer, within},
-    outlet::Source,
+    source::input::Input,
 };
 
 /// Asking for short watches makes the API server speak at least this often.

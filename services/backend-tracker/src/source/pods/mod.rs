@@ -9,11 +9,11 @@ mod selection;
 mod sharing;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod traces;
 mod wire;
 mod workload;
 
-#[cfg(test)]
-pub(crate) use self::object::PodObject;
 pub(crate) use self::{
     feed::Feed,
     namespaces::NamespaceFeeds,

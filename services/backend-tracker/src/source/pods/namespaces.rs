@@ -20,10 +20,10 @@ use tokio::{
 use super::{Feed, Selection};
 use crate::{
     clock::Clock,
-    core::FeedId,
-    driver::{Input, unless_cancelled},
+    core::{FeedId, Source},
     kubernetes::{ApiServer, Recovery, follow},
-    outlet::Source,
+    source::input::Input,
+    tasks::output_unless_cancelled,
 };
 
 const TRACKED: &str = "readyline.dev/track=true";
@@ -86,7 +86,7 @@ impl NamespaceFeeds {
                 // Told only now, so that none of the feed's Pods can follow the news of its end.
                 Some(ended) = feeds.tasks.join_next_with_id() => {
                     let task = ended.as_ref().map_or_else(|error| error.id(), |(task, ())| *task);
-                    unless_cancelled(ended);
+                    output_unless_cancelled(ended);
                     if let Some(id) = feeds.ids_by_task.remove(&task) {
                         self.tell(Input::FeedEnded(id)).await;
                     }

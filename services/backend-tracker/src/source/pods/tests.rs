@@ -16,12 +16,12 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::*;
+use super::{object::PodObject, *};
 use crate::{
     clock::Clock,
     core::{Pod, Time},
-    driver::Input,
     kubernetes::ApiServer,
+    source::Input,
 };
 
 type Chunks = mpsc::Sender<io::Result<String>>;

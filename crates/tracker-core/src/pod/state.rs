@@ -1,0 +1,104 @@
+//! What Kubernetes last said of a Pod, and what follows from that alone.
+
+use std::sync::Arc;
+
+use crate::{FeedId, Identity, Spec, Time};
+
+/// A Ready that turned false this long after the newest container started was once true. Times in
+/// a Pod are whole seconds, so a gap of one could be rounding.
+const ONCE_READY_SECONDS: i64 = 2;
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub identity: Arc<Identity>,
+    pub feed: FeedId,
+    /// Its resource version, which orders the states that different feeds give. 0 if unknown.
+    pub version: u64,
+    pub spec: Arc<Spec>,
+    /// It is tracked for a label of its own, and not just for the namespace that it is in.
+    pub opted_in: bool,
+    /// Its annotation switches early routing off, and nudges with it.
+    pub opted_out: bool,
+    /// The nudge that its annotation shows, if that was for its current instances.
+    pub nudge_attempt: Option<u8>,
+    /// Whether its primary address is one that the tracker may dial.
+    pub dialable: bool,
+    /// Its annotation names a traffic port that it does not have.
+    pub has_unknown_port: bool,
+    pub terminating: bool,
+    /// Its phase is Succeeded or Failed.
+    pub finished: bool,
+    pub ready: ReadyCondition,
+    /// Its regular containers and native sidecars.
+    pub containers: Box<[Container]>,
+    /// Those of its `readinessGates` whose condition is not true.
+    pub unmet_conditions: Box<[String]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadyCondition {
+    Absent,
+    True,
+    /// Since this second of the cluster's clock, if the Pod says.
+    False(Option<i64>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Container {
+    pub name: Arc<str>,
+    /// A digest of its container ID. 0 while it has none.
+    pub instance: u64,
+    /// If it is running: since which second of its node's clock, and that second on ours.
+    pub running: Option<(i64, Time)>,
+    pub started: bool,
+    pub ready: bool,
+}
+
+impl Pod {
+    /// Points at the copy of its spec and workload name that all Pods of `spec` share.
+    pub(crate) fn sharing(mut self, spec: Arc<Spec>) -> Self {
+        Arc::make_mut(&mut self.identity).workload = spec.workload.clone();
+        Self { spec, ..self }
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.ready == ReadyCondition::True
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.identity.address().is_some() && self.containers.iter().all(|c| c.running.is_some())
+    }
+
+    pub(super) fn position(&self, container: &str) -> Option<usize> {
+        self.containers.iter().position(|candidate| *candidate.name == *container)
+    }
+
+    /// Whether results for `earlier` still say anything about this.
+    pub(super) fn has_instances_of(&self, earlier: &Self) -> bool {
+        self.identity.address() == earlier.identity.address()
+            && self.instances().eq(earlier.instances())
+    }
+
+    fn instances(&self) -> impl Iterator<Item = u64> {
+        self.containers.iter().map(|container| container.instance)
+    }
+
+    /// Tells this start from the same Pod's others, alike on every replica.
+    pub fn instances_digest(&self) -> u64 {
+        self.instances().fold(0, |all, one| all.rotate_left(7) ^ one)
+    }
+
+    /// Whether the Pod itself shows that Kubernetes has taken its readiness away. A tracker that
+    /// has only just started must see that as clearly as one that watched it happen.
+    pub(super) fn shows_withdrawal(&self) -> bool {
+        let ReadyCondition::False(since) = self.ready else { return false };
+        // The kubelet would call this Pod Ready, so someone else has overruled it: its node is lost.
+        let is_overruled =
+            self.containers.iter().all(|c| c.ready) && self.unmet_conditions.is_empty();
+        let newest_start = self.containers.iter().filter_map(|c| Some(c.running?.0)).max();
+        let was_ready = since
+            .zip(newest_start)
+            .is_some_and(|(since, start)| since.saturating_sub(start) >= ONCE_READY_SECONDS);
+        self.is_running() && (is_overruled || was_ready)
+    }
+}

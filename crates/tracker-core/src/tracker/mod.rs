@@ -1,0 +1,246 @@
+//! All backends: their index, their timers, and what routers were last told of each.
+
+mod declarations;
+mod freshness;
+mod nudges;
+mod pods;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    net::IpAddr,
+    ops::Bound,
+    sync::Arc,
+};
+
+use readyline_proto::{WorkloadName, v1::Reason};
+
+use super::{
+    BackendView, Budgets, Context, Explanation, GateView, Identity, Outcome, Output, ProbeOrder,
+    Sources, Status, Time, Uid, context::Shared, declared::Declared, pod, specs::Specs,
+};
+
+/// What becomes of a Pod whose gates have all passed before it is Ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EarlyRouting {
+    /// Routers are told at once.
+    #[default]
+    On,
+    /// Routers get Kubernetes' verdict alone, and the time that would have been saved is recorded.
+    Observe,
+}
+
+#[derive(Debug)]
+pub struct Tracker {
+    early_routing: EarlyRouting,
+    nudging: bool,
+    by_uid: HashMap<Uid, Backend>,
+    by_workload: HashMap<Arc<WorkloadName>, Workload>,
+    /// The Pods that have not finished, by their primary address.
+    pods_by_address: BTreeSet<(IpAddr, Uid)>,
+    /// At most one entry for each backend.
+    timers: BTreeSet<(Time, Uid)>,
+    specs: Specs,
+    has_listed_declarations: bool,
+    shared: Shared,
+}
+
+#[derive(Debug, Default)]
+struct Workload {
+    uids: BTreeSet<Uid>,
+    pods: usize,
+    /// Backends found at start-up that may be healthy, but have not been shown to be yet.
+    unsettled: HashSet<Uid>,
+}
+
+#[derive(Debug)]
+struct Backend {
+    rules: Rules,
+    published: Option<Arc<BackendView>>,
+    deadline: Option<Time>,
+}
+
+#[derive(Debug)]
+enum Rules {
+    Declared(Box<Declared>),
+    Pod(Box<pod::Tracked>),
+}
+
+impl Rules {
+    fn identity(&self) -> &Arc<Identity> {
+        match self {
+            Self::Declared(declared) => declared.identity(),
+            Self::Pod(tracked) => &tracked.pod().identity,
+        }
+    }
+}
+
+impl Tracker {
+    pub fn new(sources: Sources, budgets: Budgets, early_routing: EarlyRouting) -> Self {
+        Self {
+            early_routing,
+            nudging: false,
+            by_uid: HashMap::new(),
+            by_workload: HashMap::new(),
+            pods_by_address: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            specs: Specs::default(),
+            has_listed_declarations: false,
+            shared: Shared::new(sources, budgets),
+        }
+    }
+
+    /// The probe of `order` came to `outcome` at `finished`. A result that was voided is ignored.
+    pub fn handle_result(
+        &mut self,
+        order: &ProbeOrder,
+        outcome: Outcome,
+        finished: Time,
+        now: Time,
+    ) {
+        let Some(backend) = self.by_uid.get_mut(&order.uid) else { return };
+        let identity = backend.rules.identity().clone();
+        let cx = &mut Context::new(&identity, now, &mut self.shared);
+        match &mut backend.rules {
+            Rules::Declared(declared) => declared.record(order.id, outcome, cx),
+            Rules::Pod(tracked) => tracked.record(order.id, outcome, cx),
+        }
+        self.advance(&order.uid, finished, now);
+    }
+
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.specs.queue_retries(now);
+        if self.shared.nodes.sweep(now) {
+            self.shared.announce_nodes();
+        }
+        while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+            self.advance(&uid, now, now);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let backends = self.timers.first().map(|(at, _)| *at);
+        [backends, self.specs.next_retry(), self.shared.nodes.next_sweep()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.shared.outputs.pop_front()
+    }
+
+    /// See [`Budgets::demand`].
+    pub fn retry_demand(&self) -> [u64; 2] {
+        self.shared.budgets.demand()
+    }
+
+    /// Where each gate of a backend stands. Empty if it is gone.
+    pub fn gates_of(&self, uid: &Uid, now: Time) -> Vec<GateView> {
+        match self.by_uid.get(uid).map(|backend| &backend.rules) {
+            Some(Rules::Declared(declared)) => declared.explain(now),
+            Some(Rules::Pod(tracked)) => tracked.explain(now),
+            None => Vec::new(),
+        }
+    }
+
+    /// The workload's backends whose UID follows `after`, in order.
+    pub fn explain(
+        &self,
+        workload: &WorkloadName,
+        after: &str,
+        now: Time,
+    ) -> impl Iterator<Item = Explanation> {
+        let range = (Bound::Excluded(after), Bound::Unbounded);
+        let uids = self.by_workload.get(workload).map(|w| w.uids.range::<str, _>(range));
+        uids.into_iter().flatten().filter_map(move |uid| {
+            let backend = self.by_uid.get(uid)?;
+            let (gates, instance, nudge) = match &backend.rules {
+                Rules::Declared(declared) => {
+                    (declared.explain(now), declared.instance().to_owned(), None)
+                }
+                Rules::Pod(tracked) => {
+                    (tracked.explain(now), String::new(), tracked.explain_nudges(now))
+                }
+            };
+            Some(Explanation { view: backend.published.clone()?, gates, instance, nudge })
+        })
+    }
+
+    /// Indexes a backend that is not known yet. Routers hear of it at its first `advance`.
+    fn insert(&mut self, rules: Rules) {
+        let Identity { uid, workload, .. } = &**rules.identity();
+        let workload = self.by_workload.entry(workload.clone()).or_default();
+        workload.uids.insert(uid.clone());
+        workload.pods += usize::from(matches!(rules, Rules::Pod(_)));
+        self.by_uid.insert(uid.clone(), Backend { rules, published: None, deadline: None });
+    }
+
+    /// Forgets a backend, and tells routers.
+    fn remove(&mut self, uid: &Uid, learned: Time, now: Time) -> Option<Rules> {
+        let Backend { mut rules, deadline, .. } = self.by_uid.remove(uid)?;
+        let identity = rules.identity().clone();
+        let cx = &mut Context::new(&identity, now, &mut self.shared);
+        match &mut rules {
+            Rules::Declared(declared) => declared.stop(cx),
+            Rules::Pod(tracked) => tracked.stop(cx),
+        }
+        if let Some(deadline) = deadline {
+            self.timers.remove(&(deadline, uid.clone()));
+        }
+        let status = Status::of(Reason::Removed);
+        let view = BackendView { identity: identity.clone(), status, updated: learned };
+        self.shared.outputs.push_back(Output::Removed(Arc::new(view)));
+        self.settle(&identity);
+        if let Some(workload) = self.by_workload.get_mut(&identity.workload) {
+            workload.uids.remove(uid);
+            workload.pods -= usize::from(matches!(rules, Rules::Pod(_)));
+            if workload.uids.is_empty() {
+                self.by_workload.remove(&identity.workload);
+            }
+        }
+        Some(rules)
+    }
+
+    /// Lets a backend's rules act on what was `learned`, then tells routers if anything changed.
+    fn advance(&mut self, uid: &Uid, learned: Time, now: Time) {
+        let Some(backend) = self.by_uid.get_mut(uid) else { return };
+        let identity = backend.rules.identity().clone();
+        let cx = &mut Context::new(&identity, now, &mut self.shared);
+        let (deadline, status, settles) = match &mut backend.rules {
+            Rules::Declared(declared) => {
+                let workload = self.by_workload.get(&identity.workload);
+                declared.set_among_pods(workload.is_some_and(|w| w.pods > 0), cx);
+                (declared.advance(cx), declared.status(now), declared.is_settled(now))
+            }
+            Rules::Pod(tracked) => (tracked.advance(cx), tracked.status(now), false),
+        };
+        debug_assert!(deadline.is_none_or(|at| at > now), "a deadline that has passed would spin");
+        if deadline != backend.deadline {
+            if let Some(old) = std::mem::replace(&mut backend.deadline, deadline) {
+                self.timers.remove(&(old, uid.clone()));
+            }
+            self.timers.extend(deadline.map(|at| (at, uid.clone())));
+        }
+
+        let is_known = |view: &Arc<BackendView>| view.status == status && view.identity == identity;
+        if !backend.published.as_ref().is_some_and(is_known) {
+            let view = BackendView { identity: identity.clone(), status, updated: learned };
+            let view = backend.published.insert(Arc::new(view));
+            self.shared.outputs.push_back(Output::Updated(view.clone()));
+        }
+        if settles {
+            self.settle(&identity);
+        }
+    }
+
+    /// Nothing is left of any backend.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn is_empty(&self) -> bool {
+        self.by_uid.is_empty()
+            && self.by_workload.is_empty()
+            && self.pods_by_address.is_empty()
+            && self.timers.is_empty()
+            && self.queued_nudges() == 0
+            && self.shared.budgets.is_unclaimed()
+    }
+}
