@@ -6,6 +6,7 @@
 
 mod app;
 pub mod cluster;
+mod launcher;
 mod postgres;
 mod process;
 mod readyline;
@@ -16,6 +17,7 @@ mod secrets;
 use std::time::Duration;
 
 pub use app::{Answer, App, Seen};
+pub use launcher::{Launcher, Services};
 pub use postgres::Postgres;
 pub use process::{Finished, Process, binary, example, free_address, repository, rerun_test, run};
 pub use readyline::{Readyline, endpoint, pod};

@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
+    fs::File,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
@@ -147,16 +148,22 @@ impl Process {
 
     /// Starts any program.
     pub fn spawn(command: &mut Command) -> Self {
-        Self::run(command.stdin(Stdio::null()))
+        Self::run(command.stdin(Stdio::null()).stderr(Stdio::piped()))
     }
 
     /// Starts any program, for [`Self::type_line`].
     pub fn spawn_with_input(command: &mut Command) -> Self {
-        Self::run(command.stdin(Stdio::piped()))
+        Self::run(command.stdin(Stdio::piped()).stderr(Stdio::piped()))
+    }
+
+    /// Starts any program, with its standard error appended to `log` and not kept.
+    pub(crate) fn spawn_with_log(command: &mut Command, log: &Path) -> Self {
+        let log = File::options().create(true).append(true).open(log);
+        Self::run(command.stdin(Stdio::null()).stderr(log.expect("the log can be written")))
     }
 
     fn run(command: &mut Command) -> Self {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        command.stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().unwrap_or_else(|e| panic!("cannot run {command:?}: {e}"));
         let (stdout, stderr) = (collect(child.stdout.take()), collect(child.stderr.take()));
         Self { stdin: child.stdin.take().into(), child, stdout, stderr }
@@ -202,15 +209,35 @@ impl Process {
         kill_process(pid, signal).expect("the child is ours to signal");
     }
 
+    /// Freezes it with SIGSTOP, as a starved or suspended machine would.
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    /// Lets it go on, with SIGCONT.
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// Its exit status, if it has ended.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("it can be waited for")
+    }
+
     /// Sends a signal, and waits for the end.
     pub async fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
         self.ended().await
     }
 
-    /// Waits for the end.
+    /// Waits for the end, and fails the test if that does not come.
     pub async fn ended(&mut self) -> ExitStatus {
-        timeout(PATIENCE, self.child.wait()).await.expect("it ends").expect("it can be waited for")
+        timeout(PATIENCE, self.wait()).await.expect("it ends")
+    }
+
+    /// Waits for the end, however long that takes.
+    pub async fn wait(&mut self) -> ExitStatus {
+        self.child.wait().await.expect("it can be waited for")
     }
 }
 
@@ -225,7 +252,8 @@ impl Drop for Process {
 
 fn collect(pipe: Option<impl AsyncRead + Send + Unpin + 'static>) -> Lines {
     let lines = Lines::default();
-    let (sink, mut reader) = (lines.clone(), BufReader::new(pipe.expect("it is piped")).lines());
+    let Some(pipe) = pipe else { return lines };
+    let (sink, mut reader) = (lines.clone(), BufReader::new(pipe).lines());
     tokio::spawn(async move {
         while let Ok(Some(line)) = reader.next_line().await {
             sink.lock().unwrap().push(line);

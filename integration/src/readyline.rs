@@ -1,4 +1,4 @@
-//! A running `readyline up`, and the ways to talk to it.
+//! A running server, and the ways to talk to it.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -13,7 +13,7 @@ use readyline_proto::{
 use tokio::process::Command;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{Finished, Process, Router, binary, free_address, run};
+use crate::{Finished, Process, Router, binary, run};
 
 /// A Pod manifest with one container, `app`, that serves on 8080 and has these further fields.
 pub fn pod(name: &str, fields: &str) -> String {
@@ -28,38 +28,35 @@ pub fn endpoint(address: SocketAddr) -> Endpoint {
     Endpoint::from_shared(format!("http://{address}")).expect("an address makes a URL")
 }
 
-/// `readyline up` as a process of its own.
+/// `readyline up`, or one service, as a process of its own.
 #[derive(Debug)]
 pub struct Readyline {
     /// The process.
     pub process: Process,
     /// Where it listens.
     pub address: SocketAddr,
+    /// Its admin port, if its launcher gave it one.
+    pub admin: Option<SocketAddr>,
     /// A connection to it.
     pub channel: Channel,
 }
 
 impl Readyline {
-    /// Starts it with these arguments, on a free address.
-    pub async fn up(arguments: &[&str]) -> Self {
-        Self::up_at(free_address(), arguments).await
-    }
-
-    /// Starts it with these arguments at `address`.
-    pub async fn up_at(address: SocketAddr, arguments: &[&str]) -> Self {
-        Self::serve(Command::new(binary("readyline")).arg("up").args(arguments), address).await
-    }
-
-    /// Starts `command`, which may also be one service alone, and has it listen at `address`.
+    /// Starts a command that a [`Launcher`](crate::Launcher) cannot make, and has it listen at
+    /// `address`.
     pub async fn serve(command: &mut Command, address: SocketAddr) -> Self {
-        let process = Process::spawn(command.args(["--listen", &address.to_string()]));
-        process.printed("listening on ").await;
-        Self::at(process, address)
+        let server = Self::at(Process::spawn(command.arg(format!("--listen={address}"))), address);
+        server.listening().await;
+        server
     }
 
-    /// Wraps a server that already listens at `address`.
+    /// Wraps a server that listens at `address`, or soon will.
     pub fn at(process: Process, address: SocketAddr) -> Self {
-        Self { process, address, channel: endpoint(address).connect_lazy() }
+        Self { process, address, admin: None, channel: endpoint(address).connect_lazy() }
+    }
+
+    pub(crate) async fn listening(&self) {
+        self.process.printed("listening on ").await;
     }
 
     /// Runs a `readyline` command, given as words between spaces, against it.

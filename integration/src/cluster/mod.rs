@@ -40,7 +40,7 @@ use tokio::process::Command;
 pub use traefik::Traefik;
 pub use watch::{Change, follow};
 
-use crate::{Finished, Readyline, binary, eventually, free_address, run};
+use crate::{Finished, Launcher, Readyline, binary, eventually, run};
 
 /// A running cluster with one node. All its processes end on drop.
 pub struct Cluster<K = Kubelet> {
@@ -71,10 +71,14 @@ impl<K> Cluster<K> {
         command
     }
 
-    /// Starts `readyline up --kubernetes` with these further arguments.
+    /// `readyline up --kubernetes`, as this cluster's administrator.
+    pub fn launcher(&self) -> Launcher {
+        Launcher::up().kubernetes(self.control_plane.admin_kubeconfig()).clone()
+    }
+
+    /// Starts that with these further arguments.
     pub async fn up(&self, arguments: &[&str]) -> Readyline {
-        let mut command = self.command("readyline");
-        Readyline::serve(command.args(["up", "--kubernetes"]).args(arguments), free_address()).await
+        self.launcher().args(arguments).start().await
     }
 
     /// Runs a kubectl command, given as words between spaces, as the administrator.

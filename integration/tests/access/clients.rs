@@ -1,10 +1,10 @@
 //! Each kind of client, with credentials.
 
-use std::{fs, net::SocketAddr};
+use std::fs;
 
 use readyline_client::{Scope, Subscription, Update};
 use readyline_integration::{
-    App, Process, binary, eventually, free_address, pod, repository,
+    App, Process, Services, binary, eventually, free_address, pod, repository,
     routers::{GrpcClient, status_of},
     run,
 };
@@ -91,37 +91,26 @@ async fn a_subscription_outlives_its_token_if_the_file_has_a_new_one() {
 #[tokio::test]
 async fn the_services_apart_know_each_other_and_a_tracker_needs_only_its_namespaces() {
     let (guarded, app) = serving(&[]).await;
-    let [planner, state, tracker]: [SocketAddr; 3] = std::array::from_fn(|_| free_address());
-    let start = async |program: &str, address: SocketAddr, name: &str, flags: &str| {
-        let issued = guarded.authority.issue(&[name, &address.ip().to_string()], None);
+    let services = Services::start(|launcher| {
+        let program = launcher.program();
+        let name = match program {
+            "probe-planner" => "planner",
+            "revision-state" => "tracker.all",
+            _ => "tracker.shop",
+        };
+        let issued = guarded.authority.issue(&[name, &launcher.address().ip().to_string()], None);
         guarded.files.set_pair(program, &issued);
-        let mut line = format!(
-            "--listen={address} --tls-cert={program}.crt --tls-key={program}.key \
-             --client-ca=ca.crt --roles=roles.yaml {flags}"
-        );
-        if !flags.is_empty() {
-            line += &format!(
-                " --server-ca=ca.crt --client-cert={program}.crt --client-key={program}.key \
-                 --declared-cidrs=127.0.0.0/8"
-            );
+        launcher.current_dir(guarded.files.folder()).flags("--client-ca=ca.crt --roles=roles.yaml");
+        launcher.flags(&format!("--tls-cert={program}.crt --tls-key={program}.key"));
+        if program != "probe-planner" {
+            launcher.flags(&format!(
+                "--server-ca=ca.crt --client-cert={program}.crt --client-key={program}.key"
+            ));
         }
-        let mut command = Command::new(binary(program));
-        command.args(line.split_whitespace()).current_dir(guarded.files.folder());
-        let process = Process::spawn(&mut command);
-        process.printed("listening on").await;
-        process
-    };
-    let _all = [
-        start("probe-planner", planner, "planner", "").await,
-        start("revision-state", state, "tracker.all", &format!("--planner={planner}")).await,
-        start(
-            "backend-tracker",
-            tracker,
-            "tracker.shop",
-            &format!("--state={state} --namespace=shop"),
-        )
-        .await,
-    ];
+        launcher.args((program == "backend-tracker").then_some("--namespace=shop"));
+    })
+    .await;
+    let (state, tracker) = (services.state.address, services.tracker.address);
     guarded.files.set_pair("writer", &guarded.authority.issue(&["writer.shop"], None));
     let flags = format!(
         "--state={state} --tracker={tracker} --client-cert=writer.crt --client-key=writer.key"

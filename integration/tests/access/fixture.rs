@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use readyline_client::{Connection, Credentials};
-use readyline_integration::{
-    Authority, Mount, PATIENCE, Readyline, binary, eventually, free_address,
-};
+use readyline_integration::{Authority, Launcher, Mount, PATIENCE, Readyline, binary, eventually};
 use readyline_proto::v1::{
     ListWorkloadsRequest, WatchBackendsRequest, WatchBackendsResponse,
     backend_tracker_client::BackendTrackerClient, watch_backends_request::Scope,
@@ -41,25 +39,24 @@ pub(crate) fn roles(names: impl IntoIterator<Item = impl AsRef<str>>) -> String 
 
 impl Guarded {
     pub(crate) async fn start(arguments: &[&str]) -> Self {
-        Self::start_with(|command| _ = command.args(arguments)).await
+        Self::start_with(|up| _ = up.args(arguments)).await
     }
 
-    pub(crate) async fn start_with(prepare: impl FnOnce(&mut Command)) -> Self {
-        let mut command = Command::new(binary("readyline"));
-        let (address, authority, files) = (free_address(), Authority::default(), Mount::default());
+    pub(crate) async fn start_with(prepare: impl FnOnce(&mut Launcher)) -> Self {
+        let (mut up, authority, files) = (Launcher::up(), Authority::default(), Mount::default());
         let reviews = Reviews::start().await;
         let names = ROLES.iter().flat_map(|role| PLACES.map(|place| format!("{role}.{place}")));
-        files.set_pair("server", &authority.issue(&[&address.ip().to_string()], None));
+        files.set_pair("server", &authority.issue(&[&up.address().ip().to_string()], None));
         files.set(&[
             ("ca.crt", &authority.pem()),
             ("client-ca.crt", &authority.pem()),
             ("roles.yaml", &roles(names)),
             ("kubeconfig", &reviews.kubeconfig()),
         ]);
-        command.current_dir(files.folder()).env("KUBECONFIG", files.path("kubeconfig"));
-        command.args(["up", "--tls-cert=server.crt", "--tls-key=server.key", "--roles=roles.yaml"]);
-        prepare(command.args(["--client-ca=client-ca.crt", "--token-audience", AUDIENCE]));
-        Self { server: Readyline::serve(&mut command, address).await, authority, files, reviews }
+        up.current_dir(files.folder()).env("KUBECONFIG", files.path("kubeconfig"));
+        up.args(["--tls-cert=server.crt", "--tls-key=server.key", "--roles=roles.yaml"]);
+        prepare(up.args(["--client-ca=client-ca.crt", "--token-audience", AUDIENCE]));
+        Self { server: up.start().await, authority, files, reviews }
     }
 
     pub(crate) fn endpoint(&self) -> Endpoint {

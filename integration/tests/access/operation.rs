@@ -2,7 +2,7 @@
 
 use readyline_client::Connection;
 use readyline_integration::{
-    PATIENCE, Process, Readyline, binary, cluster::get, eventually, free_address, run,
+    Launcher, PATIENCE, Readyline, binary, cluster::get, eventually, free_address, run,
 };
 use rustix::process::Signal;
 use tokio::{io::AsyncReadExt, net::TcpStream, process::Command, time::timeout};
@@ -127,9 +127,8 @@ async fn hung_up(mut socket: TcpStream) {
 #[tokio::test]
 async fn silent_connections_are_counted_delay_nobody_and_are_closed() {
     let guarded = Guarded::start(&["--max-connections=2"]).await;
-    let (address, plain) = (guarded.server.address, free_address());
-    let planner = Process::start("probe-planner", &[format!("--listen={plain}")]);
-    planner.printed("listening on").await;
+    let planner = Launcher::planner().start().await;
+    let (address, plain) = (guarded.server.address, planner.address);
 
     let silent =
         [TcpStream::connect(address).await.unwrap(), TcpStream::connect(plain).await.unwrap()];

@@ -3,12 +3,9 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
-use readyline_integration::{App, Process, binary, eventually, pod, run};
+use readyline_integration::{App, Launcher, eventually, pod, run};
 use serde_json::json;
-use tokio::{
-    process::Command,
-    time::{Duration, sleep},
-};
+use tokio::time::{Duration, sleep};
 use tonic::Code;
 
 use crate::{
@@ -131,10 +128,9 @@ async fn no_secret_is_printed_even_at_the_finest_level() {
     assert_eq!(app.seen("/")[0].headers["x-key"], "hunter2");
 
     // A service as a client, with the token in its flags.
-    let mut tracker = Command::new(binary("backend-tracker"));
-    tracker.args(["--listen=127.0.0.1:0", "--server-ca", &guarded.files.path("ca.crt")]);
-    tracker.arg(format!("--state={}", guarded.server.address)).env("READYLINE_LOG", "trace");
-    let tracker = Process::spawn(tracker.env("READYLINE_TOKEN", &good));
+    let mut tracker = Launcher::tracker(guarded.server.address);
+    tracker.args(["--server-ca", &guarded.files.path("ca.crt")]).env("READYLINE_LOG", "trace");
+    let tracker = tracker.env("READYLINE_TOKEN", &good).start().await.process;
     tracker.printed("does not hold the tracker role").await;
 
     let up = &guarded.server.process;

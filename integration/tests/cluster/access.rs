@@ -1,7 +1,7 @@
 //! A tracker with an account of its own, and the rights that it has or lacks.
 
 use readyline_integration::{
-    Readyline,
+    Launcher, Readyline,
     cluster::{Cluster, app_container, workload_pod},
     eventually, free_address,
 };
@@ -17,10 +17,8 @@ use crate::{WEB, is_serving};
 /// Starts a tracker under the new ServiceAccount `default/tracker`, which has no rights.
 async fn tracker_with_account(cluster: &Cluster, arguments: &[&str]) -> Readyline {
     cluster.kubectl("create serviceaccount tracker").await.ok();
-    let mut command = cluster.command("backend-tracker");
-    command.env("KUBECONFIG", cluster.kubeconfig_for("default", "tracker").await);
-    command.args(["--kubernetes", "--state", &free_address().to_string()]).args(arguments);
-    Readyline::serve(&mut command, free_address()).await
+    let kubeconfig = cluster.kubeconfig_for("default", "tracker").await;
+    Launcher::tracker(free_address()).kubernetes(kubeconfig).args(arguments).start().await
 }
 
 /// Lets that account do `verbs` to the Pods of one namespace, or of all.

@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use readyline_integration::{
-    App, Readyline,
+    App, Launcher, Readyline,
     cluster::{Cluster, copy_of_deploy, get, kustomize, workload_pod},
     eventually, free_address,
 };
@@ -56,9 +56,8 @@ pub(crate) async fn installed_tracker(
     let overlay = json!({"resources": ["base"], "components": components});
     fs::write(deploy.path().join("kustomization.yaml"), overlay.to_string()).unwrap();
     cluster.apply(kustomize(deploy.path()).await).await;
-    let mut command = cluster.command("readyline");
-    command.env("KUBECONFIG", cluster.kubeconfig_for("readyline", "backend-tracker").await);
-    Readyline::serve(command.args(["up", "--kubernetes"]).args(flags), free_address()).await
+    let kubeconfig = cluster.kubeconfig_for("readyline", "backend-tracker").await;
+    Launcher::up().kubernetes(kubeconfig).args(flags).start().await
 }
 
 #[tokio::test]

@@ -1,12 +1,11 @@
 //! The tracker while what it depends on is down.
 
 use readyline_integration::{
-    Readyline,
+    Launcher,
     cluster::{Cluster, app_container, workload_pod},
     free_address,
 };
 use readyline_proto::v1::Reason;
-use rustix::process::Signal;
 
 use crate::{
     OPEN, SLOW_PERIOD, WEB, address, is_serving, linger, open_and_see_routed_early, probed,
@@ -36,13 +35,13 @@ async fn without_the_api_server_it_keeps_what_it_knew_admits_nothing_and_catches
 
     // These changes are made while the tracker cannot see them. The API server's second restart
     // makes it forget the events, so that only a new list can show what is gone.
-    server.process.signal(Signal::STOP);
+    server.process.pause();
     cluster.control_plane.start_api_server().await;
     cluster.kubectl("delete pod goes").await.ok();
     cluster.apply(running_pod("comes")).await;
     cluster.control_plane.kill_api_server().await;
     cluster.control_plane.start_api_server().await;
-    server.process.signal(Signal::CONT);
+    server.process.resume();
 
     router.told("goes", Reason::Removed, "").await;
     router.told("comes", Reason::KubernetesReady, "").await;
@@ -58,9 +57,8 @@ async fn without_the_api_server_it_keeps_what_it_knew_admits_nothing_and_catches
 #[ignore = "needs etcd and the Kubernetes control plane on PATH"]
 async fn without_revision_state_pods_are_routed_as_kubernetes_routes_them() {
     let cluster = Cluster::start().await;
-    let mut command = cluster.command("backend-tracker");
-    command.args(["--kubernetes", "--state", &free_address().to_string()]);
-    let tracker = Readyline::serve(&mut command, free_address()).await;
+    let kubeconfig = cluster.control_plane.admin_kubeconfig();
+    let tracker = Launcher::tracker(free_address()).kubernetes(kubeconfig).start().await;
     let router = tracker.router(WEB);
 
     cluster.apply(workload_pod("web", "web", &[app_container(&[], 1)])).await;

@@ -44,10 +44,9 @@ async fn roll(cluster: &Cluster, version: u32) {
 }
 
 async fn tracker(cluster: &Cluster, address: SocketAddr) -> Readyline {
-    let mut command = cluster.command("readyline");
-    command.args(["up", "--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
-    command.args(["--lease-seconds=5", &format!("--lease-holder={address}")]);
-    Readyline::serve(&mut command, address).await
+    let mut up = cluster.launcher();
+    up.flags("--endpoint-slices --lease-namespace=default --lease-seconds=5");
+    up.arg(format!("--lease-holder={address}")).at(address).start().await
 }
 
 async fn until_holder(cluster: &Cluster, tracker: &Readyline) {

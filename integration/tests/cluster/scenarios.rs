@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, TcpListener};
 
 use readyline_integration::{
-    App, Readyline, Router, binary,
+    App, Router,
     cluster::{Cluster, running_status, workload_pod},
     eventually,
 };
@@ -114,8 +114,7 @@ async fn a_restart_keeps_ready_pods_and_admits_none_from_a_lost_node() {
 
     server.process.stop(Signal::KILL).await;
     router.staleness(true).await;
-    let mut again = cluster.command("readyline");
-    let _server = Readyline::serve(again.args(["up", "--kubernetes"]), server.address).await;
+    let _server = cluster.launcher().at(server.address).start().await;
     router.staleness(false).await;
     linger().await;
     assert_eq!(
@@ -143,12 +142,7 @@ async fn a_quiet_watch_is_renewed_without_going_stale() {
 #[ignore = "needs etcd and the Kubernetes control plane on PATH"]
 async fn running_out_of_sockets_is_the_trackers_fault_and_passes() {
     let (cluster, app) = (Cluster::start().await, App::default());
-    let mut limited = tokio::process::Command::new("sh");
-    limited.args(["-c", "ulimit -n 64 && exec \"$0\" \"$@\""]).arg(binary("readyline"));
-    limited
-        .args(["up", "--kubernetes"])
-        .env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
-    let server = Readyline::serve(&mut limited, readyline_integration::free_address()).await;
+    let server = cluster.launcher().max_open_files(64).start().await;
     let (pod, router) = (
         workload_pod("web", "web", &[container("app", 8080, "httpGet")]),
         Router::follow(server.address, WEB),

@@ -11,9 +11,9 @@ use kube::{
     api::{ListParams, Patch, PatchParams, PostParams},
 };
 use readyline_integration::{
-    Readyline,
+    Launcher, Readyline,
     cluster::{Cluster, copy_of_deploy, kustomize, workload_pod},
-    eventually, free_address,
+    eventually,
 };
 use serde_json::{Value, json};
 
@@ -47,10 +47,9 @@ impl Rig {
 
     /// Starts `readyline up` as a candidate called `holder`, with these further flags.
     pub(crate) async fn writer(&self, holder: &str, flags: &str) -> Readyline {
-        let mut command = self.cluster.command("readyline");
-        command.env("KUBECONFIG", &self.kubeconfig).env("READYLINE_LEASE_HOLDER", holder);
-        let line = format!("up --kubernetes --endpoint-slices --lease-namespace readyline {flags}");
-        Readyline::serve(command.args(line.split_whitespace()), free_address()).await
+        let mut up = Launcher::up();
+        up.kubernetes(&self.kubeconfig).env("READYLINE_LEASE_HOLDER", holder);
+        up.flags("--endpoint-slices --lease-namespace readyline").flags(flags).start().await
     }
 
     pub(crate) async fn held_by(&self, holder: Option<&str>) {

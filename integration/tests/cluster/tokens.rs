@@ -4,7 +4,7 @@ use std::fs;
 
 use readyline_client::{Connection, Credentials};
 use readyline_integration::{
-    Authority, Mount, PATIENCE, Readyline,
+    Authority, Launcher, Mount, PATIENCE, Readyline,
     cluster::{Cluster, app_container, workload_pod},
     eventually, free_address, repository, run,
 };
@@ -46,18 +46,12 @@ impl Reviewing {
         let (authority, files) = (Authority::default(), Mount::default());
         files.set_pair("tls", &authority.issue(&[&address.ip().to_string()], None));
         files.set(&[("ca.crt", &authority.pem()), ("roles.yaml", ROLES)]);
-        let mut up = cluster.command("readyline");
-        up.env("KUBECONFIG", cluster.kubeconfig_for("default", "readyline").await);
-        up.args([
-            "up",
-            "--kubernetes",
-            "--tls-cert=tls.crt",
-            "--tls-key=tls.key",
-            "--roles=roles.yaml",
-        ]);
+        let mut up = Launcher::up();
+        up.at(address).kubernetes(cluster.kubeconfig_for("default", "readyline").await);
+        up.flags("--tls-cert=tls.crt --tls-key=tls.key --roles=roles.yaml");
         up.args(["--token-audience=readyline", "--token-review-interval=1s"]);
         up.env("READYLINE_LOG", log).current_dir(files.folder());
-        Self { server: Readyline::serve(&mut up, address).await, cluster, files }
+        Self { server: up.start().await, cluster, files }
     }
 
     async fn let_it_review(&self) {

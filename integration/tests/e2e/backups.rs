@@ -2,13 +2,10 @@
 
 use std::{fs, path::Path};
 
-use readyline_integration::{
-    App, Postgres, Readyline, binary, eventually, free_address, pod, repository, run,
-};
+use readyline_integration::{App, Launcher, Postgres, eventually, pod, repository, run};
 use rustix::process::Signal;
 use tokio::process::Command;
 
-const LOOPBACK: &str = "--declared-cidrs=127.0.0.0/8";
 const WEB: &str = "default/web";
 
 /// Runs the block of docs/storage.md that follows `<!-- tested: NAME -->`.
@@ -23,18 +20,12 @@ async fn follow_manual(name: &str, folder: &Path, variables: &[(&str, String)]) 
 /// `before` and `after` are revision-state's flag for its store, before and after the restore.
 async fn assert_restores(engine: &str, variables: &[(&str, String)], before: &str, after: &str) {
     let folder = tempfile::tempdir().unwrap();
-    let planner =
-        Readyline::serve(&mut Command::new(binary("probe-planner")), free_address()).await;
-    let address = free_address();
-    let start_state = async |store: &str| {
-        let mut command = Command::new(binary("revision-state"));
-        command.args([store, LOOPBACK, &format!("--planner={}", planner.address)]);
-        Readyline::serve(command.current_dir(&folder), address).await
-    };
+    let planner = Launcher::planner().start().await;
+    let mut launcher = Launcher::state(planner.address);
+    launcher.allow_loopback_backends().current_dir(&folder);
+    let start_state = async |store: &str| launcher.clone().arg(store).start().await;
     let mut state = start_state(before).await;
-    let mut tracker = Command::new(binary("backend-tracker"));
-    tracker.args([LOOPBACK, &format!("--state={address}")]);
-    let tracker = Readyline::serve(&mut tracker, free_address()).await;
+    let tracker = Launcher::tracker(state.address).allow_loopback_backends().start().await;
     let router = tracker.router(WEB);
     let routes_to = async |apps: &[&App]| {
         eventually("the router has just these backends", async || {
@@ -60,11 +51,11 @@ async fn assert_restores(engine: &str, variables: &[(&str, String)], before: &st
     state.process.stop(Signal::KILL).await;
     follow_manual(&format!("{engine} restore"), folder.path(), variables).await;
     // Unseen by the tracker, the restored history grows as long as the lost one.
-    tracker.process.signal(Signal::STOP);
+    tracker.process.pause();
     let state = start_state(after).await;
     state.declare(WEB, newest.ip, "first").await;
     state.declare(WEB, newest.ip, "second").await;
-    tracker.process.signal(Signal::CONT);
+    tracker.process.resume();
 
     routes_to(&[&kept, &removed, &newest]).await;
     assert_eq!(router.turns(kept.ip), [true], "a backend that both histories have stays routable");

@@ -6,21 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use readyline_integration::{App, Postgres, Readyline, binary, eventually, free_address, pod};
+use readyline_integration::{App, Launcher, Postgres, Readyline, eventually, pod};
 use readyline_proto::v1::{ListRevisionsRequest, Reason};
-use tokio::process::Command;
 
 use crate::linger;
 
 const LIMIT: usize = 48;
 /// Linux gives a process's CPU time in hundredths of a second.
 const TICK: Duration = Duration::from_millis(10);
-
-async fn limited(program: &str, flags: &str) -> Readyline {
-    let mut command = Command::new("sh");
-    command.args(["-c", &format!("ulimit -n {LIMIT} && exec \"$0\" \"$@\"")]).arg(binary(program));
-    Readyline::serve(command.args(flags.split_whitespace()), free_address()).await
-}
 
 /// Connections that take every descriptor, and more that queue for any that comes free.
 async fn exhaust(service: &Readyline) -> Vec<TcpStream> {
@@ -39,12 +32,13 @@ fn cpu_time(service: &Readyline) -> Duration {
 #[ignore = "needs PostgreSQL"]
 async fn without_descriptors_no_service_routes_withdraws_or_spins_and_all_recover() {
     let mut postgres = Postgres::start().await;
-    let planner = limited("probe-planner", "").await;
-    let cidrs = "--declared-cidrs 127.0.0.0/8";
-    let flags = format!("--planner {} --database-url {} {cidrs}", planner.address, postgres.url());
-    let store = limited("revision-state", &flags).await;
-    let flags = format!("--state {} --refused-budget 20 {cidrs}", store.address);
-    let tracker = limited("backend-tracker", &flags).await;
+    let planner = Launcher::planner().max_open_files(LIMIT).start().await;
+    let mut store = Launcher::state(planner.address);
+    store.allow_loopback_backends().args(["--database-url", &postgres.url()]);
+    let store = store.max_open_files(LIMIT).start().await;
+    let mut tracker = Launcher::tracker(store.address);
+    tracker.allow_loopback_backends().flags("--refused-budget 20");
+    let tracker = tracker.max_open_files(LIMIT).start().await;
 
     let probe =
         "{httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 60, failureThreshold: 1}";

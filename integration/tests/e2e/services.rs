@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use readyline_client::{Scope, Subscription, Update};
 use readyline_integration::{
-    Answer, App, Finished, Process, Router, eventually, example, free_address,
+    Answer, App, Finished, Launcher, Process, Router, eventually, example, free_address,
 };
 use readyline_proto::v1::Reason;
 use rustix::process::Signal;
@@ -16,6 +16,7 @@ use crate::{linger, readyline};
 
 const HELLO: &str = "default/hello";
 
+/// Where the services listen, for tests that start and stop them one by one.
 struct Apart {
     planner: SocketAddr,
     state: SocketAddr,
@@ -30,28 +31,20 @@ impl Apart {
         Self { planner, state, tracker, admin, data: tempfile::tempdir().unwrap() }
     }
 
-    async fn start(name: &str, line: String) -> Process {
-        let process = Process::start(name, &line.split_whitespace().collect::<Vec<_>>());
-        process.printed("listening on ").await;
-        process
-    }
-
     async fn planner(&self) -> Process {
-        Self::start("probe-planner", format!("--listen {}", self.planner)).await
+        Launcher::planner().at(self.planner).start().await.process
     }
 
     async fn state(&self) -> Process {
-        let (Self { planner, state, .. }, data) = (self, self.data.path().display());
-        let line = format!(
-            "--listen {state} --planner {planner} --data {data} --declared-cidrs 127.0.0.0/8"
-        );
-        Self::start("revision-state", line).await
+        let mut state = Launcher::state(self.planner);
+        state.at(self.state).allow_loopback_backends().arg("--data").arg(self.data.path());
+        state.start().await.process
     }
 
     async fn tracker_with(&self, flags: &str) -> Process {
-        let Self { state, tracker, admin, .. } = self;
-        let line = format!("--listen {tracker} --state {state} --admin-listen {admin} {flags}");
-        Self::start("backend-tracker", line).await
+        let mut tracker = Launcher::tracker(self.state);
+        tracker.at(self.tracker).arg(format!("--admin-listen={}", self.admin));
+        tracker.flags(flags).start().await.process
     }
 
     async fn tracker(&self) -> Process {

@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 use http_body_util::Full;
-use readyline_integration::{App, cluster::get, pod};
+use readyline_integration::{App, Launcher, cluster::get, pod};
 use readyline_proto::v1::{
     GetRevisionRequest, Reason, WatchBackendsRequest, backend_tracker_client::BackendTrackerClient,
 };
 use rustix::process::Signal;
 use tower::ServiceExt;
 
-use crate::{Apart, Observed, WEB, command};
+use crate::{Scrape, WEB, observed, observed_services};
 
 fn calls(code: &str, method: &str) -> String {
     format!(r#"rpc_calls_total{{code="{code}",method="{method}"}}"#)
@@ -17,12 +17,12 @@ fn calls(code: &str, method: &str) -> String {
 
 #[tokio::test]
 async fn a_call_counts_under_its_final_status_and_a_strange_path_makes_no_label() {
-    let up = Observed::start(&mut command("readyline up")).await;
-    up.server.apply(&pod("web", "")).await;
-    up.server.state().get_revision(GetRevisionRequest::default()).await.unwrap_err();
+    let up = observed(&mut Launcher::up()).start().await;
+    up.apply(&pod("web", "")).await;
+    up.state().get_revision(GetRevisionRequest::default()).await.unwrap_err();
     for path in ["/stray.Service/Call", "/readyline.v1.RevisionState/Stray", "/stray"] {
         let request = http::Request::post(path).header("content-type", "application/grpc");
-        up.server.channel.clone().oneshot(request.body(Default::default()).unwrap()).await.unwrap();
+        up.channel.clone().oneshot(request.body(Default::default()).unwrap()).await.unwrap();
     }
     for (code, method, count) in [
         ("OK", "readyline.v1.RevisionState/RegisterRevision", 1.0),
@@ -34,15 +34,15 @@ async fn a_call_counts_under_its_final_status_and_a_strange_path_makes_no_label(
         up.reaches(&calls(code, method), |value| value == count).await;
     }
     assert!(!up.metrics().await.to_lowercase().contains("stray"));
-    assert!(get(up.server.address, "/metrics").await.is_err(), "the main port has metrics");
+    assert!(get(up.address, "/metrics").await.is_err(), "the main port has metrics");
 }
 
 #[tokio::test]
 async fn a_stream_counts_while_it_is_open_and_then_by_how_it_ended() {
     const METHOD: &str = "readyline.v1.BackendTracker/WatchBackends";
-    let apart = Apart::start(|_, _| {}).await;
-    let tracker = &apart.tracker;
-    let mut client = BackendTrackerClient::new(tracker.server.channel.clone());
+    let services = observed_services(|_| {}).await;
+    let tracker = &services.tracker;
+    let mut client = BackendTrackerClient::new(tracker.channel.clone());
     let leaving = client.watch_backends(WatchBackendsRequest::default()).await.unwrap();
     let _staying = client.watch_backends(WatchBackendsRequest::default()).await.unwrap();
     assert_eq!(tracker.value("subscribers").await, Some(2.0));
@@ -55,7 +55,7 @@ async fn a_stream_counts_while_it_is_open_and_then_by_how_it_ended() {
     const REFLECTION: &str = "grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
     let question = tonic::body::Body::new(Full::new(Bytes::from_static(b"\0\0\0\0\x03\x22\x01x")));
     let request = http::Request::post(format!("/{REFLECTION}")).body(question).unwrap();
-    let answer = tracker.server.channel.clone().oneshot(request).await.unwrap();
+    let answer = tracker.channel.clone().oneshot(request).await.unwrap();
     assert!(!answer.headers().contains_key("grpc-status"));
     tracker.reaches(&calls("NOT_FOUND", REFLECTION), |count| count == 1.0).await;
     assert!(!tracker.metrics().await.contains(&format!(r#"_count{{method="{METHOD}""#)));
@@ -65,12 +65,12 @@ async fn a_stream_counts_while_it_is_open_and_then_by_how_it_ended() {
 async fn a_declared_backends_start_is_timed_and_a_lost_store_shows() {
     const STARTS: &str = r#"time_to_routable_seconds_count{source="declared"}"#;
     const READY: &str = r#"backends{source="declared",state="ready"}"#;
-    let (mut apart, app) = (Apart::start(|_, _| {}).await, App::default());
-    let router = apart.tracker.server.router(WEB);
-    apart.state.server.apply(&pod("web", "readinessProbe: {httpGet: {port: 8080}}")).await;
-    apart.state.server.declare(WEB, app.ip, "").await;
+    let (mut services, app) = (observed_services(|_| {}).await, App::default());
+    let router = services.tracker.router(WEB);
+    services.state.apply(&pod("web", "readinessProbe: {httpGet: {port: 8080}}")).await;
+    services.state.declare(WEB, app.ip, "").await;
     router.told(app.ip, Reason::Probing, "connection refused").await;
-    apart.tracker.reaches(r#"budget_demand{budget="refused"}"#, |rate| rate > 0.0).await;
+    services.tracker.reaches(r#"budget_demand{budget="refused"}"#, |rate| rate > 0.0).await;
     router.ready(app.listen(8080).ip).await;
     for series in [
         STARTS,
@@ -80,16 +80,15 @@ async fn a_declared_backends_start_is_timed_and_a_lost_store_shows() {
         r#"probes_total{protocol="http",result="refused"}"#,
         r#"ready{api="readyline.v1.BackendTracker"}"#,
     ] {
-        apart.tracker.reaches(series, |value| value >= 1.0).await;
+        services.tracker.reaches(series, |value| value >= 1.0).await;
     }
 
     // A tracker that finds it healthy has seen no start.
-    let state = apart.state.server.address;
-    let line = format!("backend-tracker --declared-cidrs 127.0.0.0/8 --state {state}");
-    let second = Observed::start(&mut command(&line)).await;
+    let mut second = Launcher::tracker(services.state.address);
+    let second = observed(&mut second).allow_loopback_backends().start().await;
     second.reaches(READY, |count| count == 1.0).await;
     assert_eq!(second.value(STARTS).await, None);
 
-    apart.state.process().stop(Signal::KILL).await;
-    apart.tracker.reaches(r#"staleness_seconds{watch="store"}"#, |age| age > 0.0).await;
+    services.state.process.stop(Signal::KILL).await;
+    services.tracker.reaches(r#"staleness_seconds{watch="store"}"#, |age| age > 0.0).await;
 }

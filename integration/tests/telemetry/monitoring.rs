@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, net::SocketAddr, path::PathBuf};
 
 use readyline_integration::{
-    App, Process,
+    App, Process, Services,
     cluster::{
         Cluster, app_container, copy_of_deploy, get, in_own_network, kustomize, workload_pod,
     },
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Apart, WEB};
+use crate::{Scrape, WEB, observed_services};
 
 fn path(name: &str) -> PathBuf {
     repository().join("deploy/monitoring").join(name)
@@ -121,7 +121,7 @@ fn dashboard_queries() -> Vec<String> {
 }
 
 /// The metrics in `expression`, each with its matchers. A sound system makes an alert's whole
-/// expression empty, and so does a misspelt name; its parts tell the two apart.
+/// expression empty, and so does a misspelt name; its parts tell the two services.
 fn selectors(expression: &str) -> Vec<String> {
     let selector = |(start, _): (usize, &str)| {
         let rest = &expression[start..];
@@ -161,20 +161,20 @@ fn scraped(exposition: &str) -> BTreeSet<Described> {
 }
 
 /// Starts a Pod and a declared backend, and sees both routed.
-async fn start_backends(cluster: &Cluster, apart: &Apart, name: &str) {
-    let (router, app) = (apart.tracker.server.router("default/vm"), App::default());
-    apart.state.server.apply(&pod("vm", "")).await;
-    apart.state.server.declare("default/vm", app.ip, "").await;
+async fn start_backends(cluster: &Cluster, services: &Services, name: &str) {
+    let (router, app) = (services.tracker.router("default/vm"), App::default());
+    services.state.apply(&pod("vm", "")).await;
+    services.state.declare("default/vm", app.ip, "").await;
     router.told(app.ip, Reason::Probing, "connection refused").await;
     router.ready(app.listen(8080).ip).await;
 
     // The kubelet waits, so that the tracker has the plan before the Pod is Ready.
-    let router = apart.tracker.server.router(WEB);
+    let router = services.tracker.router(WEB);
     cluster.kubelet.pause_probes();
     cluster.apply(workload_pod("web", name, &[app_container(&[], 1)])).await;
     router.ready(name).await;
     eventually("it is nudged", async || {
-        apart.tracker.server.cli(&format!("why {WEB}")).await.ok().contains("is stored")
+        services.tracker.cli(&format!("why {WEB}")).await.ok().contains("is stored")
     })
     .await;
     cluster.kubelet.resume_probes();
@@ -196,16 +196,17 @@ async fn start_backends(cluster: &Cluster, apart: &Apart, name: &str) {
 async fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_there_are() {
     in_own_network(async {
         let (cluster, dead_collector) = (Cluster::start().await, free_address());
-        let mut apart = Apart::start(|name, command| {
-            command.arg(format!("--otlp-endpoint=http://{dead_collector}"));
-            if name == "backend-tracker" {
-                command.args(["--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
-                command.args(["--nudge-kubelet", "--pods=namespaces"]);
-                command.env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
+        let mut services = observed_services(|launcher| {
+            launcher.arg(format!("--otlp-endpoint=http://{dead_collector}"));
+            if launcher.program() == "backend-tracker" {
+                launcher.args(["--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
+                launcher.args(["--nudge-kubelet", "--pods=namespaces"]);
+                launcher.env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
             }
         })
         .await;
-        let prometheus = Prometheus::scrape(&apart.all().map(|service| service.admin)).await;
+        let prometheus =
+            Prometheus::scrape(&services.all().map(|service| service.admin.unwrap())).await;
         let service = json!({
             "apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": 8080}]},
             "metadata": {"name": "web", "annotations": {"readyline.dev/workload": "web"}},
@@ -213,30 +214,30 @@ async fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_there_are
         cluster.apply(service).await;
 
         // A histogram appears with its first value, so a rate needs a scrape and then a second.
-        start_backends(&cluster, &apart, "first").await;
+        start_backends(&cluster, &services, "first").await;
         prometheus.has_data("readyline_time_saved_seconds_count").await;
         prometheus.has_data(r#"readyline_rpc_calls_total{method=~".*/DeclareBackend"}"#).await;
-        start_backends(&cluster, &apart, "second").await;
+        start_backends(&cluster, &services, "second").await;
         for query in dashboard_queries() {
             prometheus.has_data(&query).await;
         }
 
         let mut exposition = String::new();
-        for service in apart.all() {
+        for service in services.all() {
             exposition += &service.metrics().await;
         }
         let (scraped, documented) = (scraped(&exposition), documented());
         assert_eq!(Vec::from_iter(&scraped - &documented), Vec::from_iter(&documented - &scraped));
 
         // Some alerts read series that only trouble makes: a refusal, and a failure.
-        let (mut state, mut watches) = (apart.state.server.state(), Vec::new());
+        let (mut state, mut watches) = (services.state.state(), Vec::new());
         while let Ok(watch) = state.watch(WatchRequest::default()).await {
             watches.push(watch);
             assert!(watches.len() < 1000, "the server refuses no watch");
         }
-        apart.planner.process().stop(Signal::KILL).await;
+        services.planner.process.stop(Signal::KILL).await;
         let apply = format!("apply -f {}", readyline_integration::example("hello.yaml"));
-        apart.state.server.cli(&apply).await.fails(2, &["planner"]);
+        services.state.cli(&apply).await.fails(2, &["planner"]);
         for selector in alerts().iter().flat_map(|alert| selectors(&text(&alert["expr"]))) {
             prometheus.has_data(&format!("last_over_time({selector}[1h])")).await;
         }

@@ -2,7 +2,7 @@
 
 use opentelemetry_proto::tonic::trace::v1::Span;
 use readyline_integration::{
-    App,
+    App, Launcher, Readyline,
     cluster::{Cluster, app_container, workload_pod},
     eventually, free_address, pod,
 };
@@ -14,9 +14,9 @@ use tokio::net::TcpListener;
 use tonic::Request;
 
 use crate::{
-    Apart, Observed, WEB,
+    Scrape, WEB,
     collector::{Collector, attribute},
-    command,
+    observed, observed_services,
 };
 
 const SECRET: &str = "s3cr3t";
@@ -35,8 +35,8 @@ fn assert_child(child: &Span, parent: &Span) {
 #[tokio::test]
 async fn one_trace_follows_a_manifest_and_another_its_backend_with_no_secret_in_either() {
     let collector = Collector::at(free_address()).await;
-    let mut apart = Apart::start(|_, command| {
-        command.args(["--otlp-endpoint", &collector.url]).env("READYLINE_LOG", "debug");
+    let mut services = observed_services(|launcher| {
+        launcher.args(["--otlp-endpoint", &collector.url]).env("READYLINE_LOG", "debug");
     })
     .await;
     let probes = format!(
@@ -53,7 +53,7 @@ async fn one_trace_follows_a_manifest_and_another_its_backend_with_no_secret_in_
     for (name, value) in headers {
         request.metadata_mut().insert(name, value.parse().unwrap());
     }
-    apart.state.server.state().register_revision(request).await.unwrap();
+    services.state.state().register_revision(request).await.unwrap();
 
     let registered = collector.span("revision-state", "/RegisterRevision").await;
     assert_eq!(
@@ -64,8 +64,8 @@ async fn one_trace_follows_a_manifest_and_another_its_backend_with_no_secret_in_
     let received = collector.span("backend-tracker", "receive plan").await;
     assert_child(&received, &registered);
 
-    let (app, router) = (App::default(), apart.tracker.server.router(WEB));
-    apart.state.server.declare(WEB, app.ip, "").await;
+    let (app, router) = (App::default(), services.tracker.router(WEB));
+    services.state.declare(WEB, app.ip, "").await;
     router.told(app.ip, Reason::Probing, "connection refused").await;
     router.ready(app.listen(8080).ip).await;
     let start = collector.span("backend-tracker", "start backend").await;
@@ -85,7 +85,7 @@ async fn one_trace_follows_a_manifest_and_another_its_backend_with_no_secret_in_
     collector.span("backend-tracker", "/WatchBackends").await;
 
     let broken = registration(pod("web", &format!("readinessProbe: {SECRET}")));
-    apart.state.server.state().register_revision(broken).await.unwrap_err();
+    services.state.state().register_revision(broken).await.unwrap_err();
     eventually("the refusal and the tracker's metrics are exported", async || {
         let received = collector.received();
         let code = |span: &Span| attribute(&span.attributes, "rpc.response.status_code");
@@ -94,9 +94,9 @@ async fn one_trace_follows_a_manifest_and_another_its_backend_with_no_secret_in_
     })
     .await;
     assert!(!collector.received().text.contains(SECRET));
-    for service in apart.all() {
+    for service in services.all() {
         assert!(!service.metrics().await.contains(SECRET));
-        assert!(!service.process().stderr().contains(SECRET));
+        assert!(!service.process.stderr().contains(SECRET));
     }
 }
 
@@ -104,10 +104,10 @@ async fn one_trace_follows_a_manifest_and_another_its_backend_with_no_secret_in_
 #[ignore = "needs etcd and the Kubernetes control plane on PATH"]
 async fn one_trace_follows_a_pods_spec_from_the_tracker_to_the_planner() {
     let (cluster, collector) = (Cluster::start().await, Collector::at(free_address()).await);
-    let _apart = Apart::start(|name, command| {
-        command.args(["--otlp-endpoint", &collector.url]);
-        if name == "backend-tracker" {
-            command.arg("--kubernetes").env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
+    let _services = observed_services(|launcher| {
+        launcher.args(["--otlp-endpoint", &collector.url]);
+        if launcher.program() == "backend-tracker" {
+            launcher.kubernetes(cluster.control_plane.admin_kubeconfig());
         }
     })
     .await;
@@ -125,15 +125,18 @@ async fn one_process_is_traced_too_and_heeds_the_standard_variables() {
     let (collector, app) = (Collector::at(free_address()).await, App::default());
     let manifest = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&manifest, pod("web", "")).unwrap();
-    let mut up = command(&format!("readyline up --backend {} -f", app.ip));
-    up.arg(manifest.path()).envs([
+    let mut up = Launcher::up();
+    observed(&mut up).flags(&format!("--backend {} -f", app.ip)).arg(manifest.path());
+    for (name, value) in [
         ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.as_str()),
         ("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=blue"),
         ("OTEL_RESOURCE_ATTRIBUTES", "deployment.environment.name=staging"),
         ("OTEL_SERVICE_NAME", "edge"),
         ("OTEL_METRICS_EXPORTER", "none"),
-    ]);
-    let _up = Observed::start(&mut up).await;
+    ] {
+        up.env(name, value);
+    }
+    let _up = up.start().await;
 
     let registered = collector.span("edge", "/RegisterRevision").await;
     assert_child(&collector.span("edge", "/Compile").await, &registered);
@@ -153,8 +156,9 @@ async fn a_collector_with_tls_is_sent_metrics_only_if_it_is_trusted() {
         assert_eq!(collector.received().metrics, []);
         let roots = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&roots, root).unwrap();
-        let mut planner = command(&format!("probe-planner --otlp-endpoint {}", collector.url));
-        let planner = Observed::start(planner.env("SSL_CERT_FILE", roots.path())).await;
+        let mut planner = Launcher::planner();
+        observed(&mut planner).args(["--otlp-endpoint", &collector.url]);
+        let planner = planner.env("SSL_CERT_FILE", roots.path()).start().await;
         let exports = format!(r#"otlp_exports_total{{outcome="{outcome}",signal="metrics"}}"#);
         planner.reaches(&exports, |count| count > 0.0).await;
     }
@@ -164,10 +168,10 @@ async fn a_collector_with_tls_is_sent_metrics_only_if_it_is_trusted() {
 #[tokio::test]
 async fn a_dead_collector_is_warned_of_once_and_used_when_it_comes_back() {
     let address = free_address();
-    let line = format!("readyline up --otlp-endpoint http://{address}");
-    let mut up = Observed::start(command(&line).env("OTEL_EXPORTER_OTLP_TIMEOUT", "50")).await;
-    let (state, failed) =
-        (up.server.state(), r#"otlp_exports_total{outcome="failed",signal="traces"}"#);
+    let mut up = Launcher::up();
+    observed(&mut up).arg(format!("--otlp-endpoint=http://{address}"));
+    let up = up.env("OTEL_EXPORTER_OTLP_TIMEOUT", "50").start().await;
+    let (state, failed) = (up.state(), r#"otlp_exports_total{outcome="failed",signal="traces"}"#);
     let call =
         async || state.clone().list_revisions(ListRevisionsRequest::default()).await.unwrap();
     eventually("several exports have failed", async || {
@@ -175,8 +179,8 @@ async fn a_dead_collector_is_warned_of_once_and_used_when_it_comes_back() {
         up.value(failed).await.is_some_and(|count| count >= 5.0)
     })
     .await;
-    up.process().printed("cannot export traces").await;
-    assert_eq!(up.process().stderr().matches("cannot export traces").count(), 1);
+    up.process.printed("cannot export traces").await;
+    assert_eq!(up.process.stderr().matches("cannot export traces").count(), 1);
 
     let collector = Collector::at(address).await;
     eventually("spans arrive", async || {
@@ -191,20 +195,20 @@ async fn a_collector_that_hangs_holds_up_neither_calls_nor_routing_nor_the_end()
     // It takes connections and never answers, and the exporter would wait for an hour.
     let collector = TcpListener::bind(free_address()).await.unwrap();
     let url = format!("http://{}", collector.local_addr().unwrap());
-    let mut apart = Apart::start(|_, command| {
-        command.args(["--otlp-endpoint", &url]);
-        command.env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000").env("OTEL_BSP_MAX_QUEUE_SIZE", "8");
+    let mut services = observed_services(|launcher| {
+        launcher.args(["--otlp-endpoint", &url]);
+        launcher.env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000").env("OTEL_BSP_MAX_QUEUE_SIZE", "8");
     })
     .await;
     let _connection = collector.accept().await.unwrap();
     for _ in 0..100 {
-        apart.state.server.apply(&pod("web", "")).await;
+        services.state.apply(&pod("web", "")).await;
     }
     let app = App::default();
-    apart.state.server.declare(WEB, app.listen(8080).ip, "").await;
-    apart.tracker.server.router(WEB).ready(app.ip).await;
+    services.state.declare(WEB, app.listen(8080).ip, "").await;
+    services.tracker.router(WEB).ready(app.ip).await;
 
-    let stop = async |service: &mut Observed| service.process().stop(Signal::TERM).await;
-    let statuses = futures_util::future::join_all(apart.all().map(stop)).await;
+    let stop = async |service: &mut Readyline| service.process.stop(Signal::TERM).await;
+    let statuses = futures_util::future::join_all(services.all().map(stop)).await;
     assert!(statuses.iter().all(|status| status.success()), "{statuses:?}");
 }

@@ -20,7 +20,7 @@ use kube::{
     api::{DeleteParams, PostParams},
 };
 use readyline_integration::{
-    Process,
+    Process, Services,
     cluster::{Change, Cluster, app_container, follow, service_of_pod, workload_pod},
     eventually, free_address,
 };
@@ -34,10 +34,7 @@ use readyline_proto::{
 use serde_json::from_value;
 use tokio::{runtime, task::JoinSet, time::sleep};
 
-use crate::{
-    report::{Report, percentile},
-    services::Services,
-};
+use crate::report::{Report, percentile};
 
 /// Few enough that the control plane is mostly idle, as the baseline would like it.
 const AT_ONCE: usize = 10;
@@ -71,7 +68,8 @@ type Shared = Arc<Mutex<Observed>>;
 
 pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<()> {
     let (cluster, bare) = (Cluster::start().await, free_address());
-    let services = Services::start(cluster.command("backend-tracker").arg("--kubernetes")).await?;
+    let kubeconfig = cluster.control_plane.admin_kubeconfig();
+    let services = Services::with_tracker(|tracker| _ = tracker.kubernetes(kubeconfig)).await;
     let bare_server = Process::start("bench", &["bare-server", &bare.to_string()]);
     bare_server.printed("listening on").await;
 

@@ -8,7 +8,6 @@ mod nudge_limit;
 mod report;
 mod routers;
 mod scale;
-mod services;
 mod starts;
 mod store;
 mod usage;

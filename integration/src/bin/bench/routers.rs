@@ -19,6 +19,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use readyline_integration::{
+    Services,
     cluster::{Cluster, Traefik, app_container, service_of_pod, service_of_workload, workload_pod},
     free_address,
     routers::{ExampleRouter, GrpcClient, status_of},
@@ -33,7 +34,6 @@ use crate::{
     bare,
     cluster::opened_at,
     report::{Report, percentile},
-    services::Services,
 };
 
 /// Few enough that two starts seldom meet, since five routers wake for each.
@@ -62,9 +62,11 @@ struct Stage {
 
 pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<()> {
     let cluster = Cluster::start().await;
-    let mut tracker = cluster.command("backend-tracker");
-    tracker.args(["--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
-    let services = Services::start(&mut tracker).await?;
+    let services = Services::with_tracker(|tracker| {
+        tracker.kubernetes(cluster.control_plane.admin_kubeconfig());
+        tracker.flags("--endpoint-slices --lease-namespace=default");
+    })
+    .await;
     let (built_in, client) = (free_address(), cluster.client.clone());
     tokio::spawn(bare::serve_streams(built_in, move |request| slices(client.clone(), request))?);
     let stage = Stage {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use readyline_integration::{App, PATIENCE, Process, Readyline, binary, free_address, pod};
+use readyline_integration::{App, PATIENCE, Process, Readyline, Services, free_address, pod};
 use readyline_proto::{
     time::from_timestamp,
     v1::{
@@ -18,15 +18,11 @@ use readyline_proto::{
     },
 };
 use tokio::{
-    process::Command,
     sync::oneshot,
     task::{JoinSet, spawn_blocking},
 };
 
-use crate::{
-    report::{Report, percentile},
-    services::{LOOPBACK, Services},
-};
+use crate::report::{Report, percentile};
 
 const PORT: u16 = 8080;
 const AT_ONCE: usize = 20;
@@ -46,7 +42,7 @@ type Waiting = Arc<Mutex<HashMap<String, oneshot::Sender<Instant>>>>;
 type Ages = Arc<Mutex<Vec<Duration>>>;
 
 pub(crate) async fn measure(starts: usize, report: &mut Report) -> anyhow::Result<()> {
-    let services = Services::start(Command::new(binary("backend-tracker")).arg(LOOPBACK)).await?;
+    let services = Services::with_tracker(|tracker| _ = tracker.allow_loopback_backends()).await;
     let server = &services.state;
     let bare = free_address();
     let bare_server = Process::start("bench", &["bare-server", &bare.to_string()]);

@@ -7,12 +7,11 @@ use std::{
     time::Instant,
 };
 
-use readyline_integration::{Postgres, Readyline, binary, free_address, pod};
+use readyline_integration::{Launcher, Postgres, Readyline, pod};
 use readyline_proto::v1::{
     GetRevisionRequest, ListRevisionsRequest, ManifestFile, RegisterRevisionRequest,
     manifest_file::Source, revision_state_client::RevisionStateClient,
 };
-use tokio::process::Command;
 use tonic::transport::Channel;
 
 use crate::{
@@ -54,11 +53,8 @@ async fn measure_engine(
     options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let planner =
-        Readyline::serve(&mut Command::new(binary("probe-planner")), free_address()).await;
-    let mut state = Command::new(binary("revision-state"));
-    state.arg(format!("--planner={}", planner.address)).env("READYLINE_DATABASE_URL", url);
-    let state = Readyline::serve(&mut state, free_address()).await;
+    let planner = Launcher::planner().start().await;
+    let state = Launcher::state(planner.address).env("READYLINE_DATABASE_URL", url).start().await;
     let client = state.state().max_decoding_message_size(usize::MAX);
     let mut store = Store { client, names: Vec::new(), page_token: String::new() };
 

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::ensure;
 use kube::{Client, api::ListParams, core::Request};
-use readyline_integration::{Process, Readyline, binary, eventually, free_address, run};
+use readyline_integration::{Launcher, binary, eventually, run};
 use tokio::{process::Command, time::sleep};
 
 use super::{
@@ -82,13 +82,12 @@ pub(super) async fn first_sync(pods: u32, report: &mut Report) -> anyhow::Result
         bare.push(began.elapsed());
         ensure!(listed.trim() == pods.to_string(), "the baseline listed {listed}");
 
-        let (address, watches, began) = (free_address(), api.pod_watches(), Instant::now());
-        let mut tracker = Rig::tracker_command(&api);
-        tracker.arg(format!("--state={}", rig.services.state.address));
-        let tracker = Process::spawn(tracker.arg(format!("--listen={address}")));
+        let (watches, began) = (api.pod_watches(), Instant::now());
+        let tracker =
+            Launcher::tracker(rig.services.state.address).kubernetes(api.kubeconfig.path()).spawn();
         // A router that asked all along would be backing off by now.
         eventually("the tracker watches", async || api.pod_watches() > watches).await;
-        Readyline::at(tracker, address).router("team-0/service-0").staleness(false).await;
+        tracker.router("team-0/service-0").staleness(false).await;
         ours.push(began.elapsed());
     }
     let (ours, bare) = (percentile(&ours, 50), percentile(&bare, 50));

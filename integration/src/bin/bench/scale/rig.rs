@@ -7,13 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use readyline_integration::{PATIENCE, binary, endpoint};
+use readyline_integration::{PATIENCE, Services, endpoint};
 use readyline_proto::v1::{
     WatchBackendsRequest, WatchBackendsResponse, backend_tracker_client::BackendTrackerClient,
     watch_backends_request::Scope, watch_backends_response::Event,
 };
 use tokio::{
-    process::Command,
     sync::mpsc,
     task::JoinSet,
     time::{sleep, timeout},
@@ -24,7 +23,7 @@ use super::{
     api::FakeApi,
     pod::{Pod, State},
 };
-use crate::{services::Services, usage::Usage};
+use crate::usage::Usage;
 
 pub(super) const PODS_IN_WORKLOAD: u32 = 15;
 const NAMESPACES: u32 = 100;
@@ -53,16 +52,12 @@ impl Rig {
         flags: &[&str],
     ) -> anyhow::Result<Self> {
         let api = FakeApi::start(pods).await?;
-        let services = Services::start(Self::tracker_command(&api).args(flags)).await?;
+        let kubeconfig = api.kubeconfig.path();
+        let services =
+            Services::with_tracker(|tracker| _ = tracker.kubernetes(kubeconfig).args(flags)).await;
         let rig = Self { tracker: Usage(services.tracker.process.id()), services, api };
         rig.settle().await?;
         Ok(rig)
-    }
-
-    pub(super) fn tracker_command(api: &FakeApi) -> Command {
-        let mut tracker = Command::new(binary("backend-tracker"));
-        tracker.arg("--kubernetes").env("KUBECONFIG", api.kubeconfig.path());
-        tracker
     }
 
     pub(super) fn tracker_megabytes(&self) -> anyhow::Result<f64> {

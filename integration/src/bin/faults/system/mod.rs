@@ -6,7 +6,7 @@ mod service;
 use std::{fs, net::SocketAddr, path::Path};
 
 use readyline_integration::{
-    Postgres,
+    Launcher, Postgres,
     cluster::{Cluster, ControlPlane, Kubelet},
     free_address,
 };
@@ -73,33 +73,27 @@ impl System {
             tracker_to_api: pair(&[api], &[api]).await,
         };
 
-        let service = |target, address, flags: &str| {
-            (target, Service::new(target, address, flags, folder, history))
-        };
-        let mut services = vec![service(Target::Planner, planner, "")];
+        let mut launchers = vec![(Target::Planner, Launcher::planner().at(planner).clone())];
         for (index, address) in stores.into_iter().enumerate() {
             let url = Postgres::url_at(links.store_to_postgres[index].address, "readyline");
-            let planner = links.to_planner.address;
-            let flags =
-                format!("--database-url {url} --planner {planner} --declared-cidrs 127.0.0.0/8");
-            services.push(service(Target::Store(index), address, &flags));
+            let mut store = Launcher::state(links.to_planner.address);
+            store.at(address).allow_loopback_backends().args(["--database-url", &url]);
+            launchers.push((Target::Store(index), store));
         }
         for (index, address) in trackers.into_iter().enumerate() {
-            let state = links.tracker_to_stores[index].address;
-            let flags =
-                format!("--kubernetes --state {state} --declared-cidrs 127.0.0.0/8 {SLOW_PROBES}");
-            let (target, mut tracker) = service(Target::Tracker(index), address, &flags);
             let direct = control_plane.admin_kubeconfig();
             let proxied = direct.with_file_name(format!("tracker-{index}.kubeconfig"));
             let proxy = links.tracker_to_api[index].address.to_string();
             let text = fs::read_to_string(direct).unwrap().replace(&api.to_string(), &proxy);
             fs::write(&proxied, text).unwrap();
-            tracker.command.env("KUBECONFIG", proxied);
-            services.push((target, tracker));
+            let mut tracker = Launcher::tracker(links.tracker_to_stores[index].address);
+            tracker.at(address).allow_loopback_backends().kubernetes(proxied).flags(SLOW_PROBES);
+            launchers.push((Target::Tracker(index), tracker));
         }
 
         let mut parts = Vec::new();
-        for (target, mut service) in services {
+        for (target, launcher) in launchers {
+            let mut service = Service::new(target, launcher, folder, history);
             service.start().await;
             parts.push((target, Part::Service(Box::new(service)).into()));
         }

@@ -2,18 +2,13 @@
 
 use std::{
     fs::File,
-    net::SocketAddr,
     path::{Path, PathBuf},
-    process::Stdio,
     time::{Duration, Instant},
 };
 
-use readyline_integration::{PATIENCE, binary, endpoint};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::{
-    process::{Child, Command},
-    time::{sleep, timeout},
-};
+use readyline_integration::{Launcher, PATIENCE, Readyline, endpoint};
+use rustix::process::Signal;
+use tokio::time::{sleep, timeout};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{
@@ -27,28 +22,25 @@ const RESTART_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) struct Service {
     target: Target,
-    address: SocketAddr,
-    pub(super) command: Command,
+    launcher: Launcher,
     log: PathBuf,
-    child: Option<Child>,
+    running: Option<Readyline>,
     history: History,
 }
 
 impl Service {
-    /// `flags` are words between spaces.
+    /// Its log goes into `folder`.
     pub(super) fn new(
         target: Target,
-        address: SocketAddr,
-        flags: &str,
+        mut launcher: Launcher,
         folder: &Path,
         history: &History,
     ) -> Self {
-        let mut command = Command::new(binary(target.program()));
-        command.args(["--listen", &address.to_string()]).args(flags.split_whitespace());
-        command.stdin(Stdio::null()).kill_on_drop(true);
         let log = folder.join(format!("{target:?}.log").to_lowercase().replace(['(', ')'], ""));
-        command.stderr(File::create(&log).expect("the log can be written"));
-        Self { target, address, command, log, child: None, history: history.clone() }
+        // Each start appends, so an earlier run's log must go.
+        File::create(&log).expect("the log can be written");
+        launcher.log_to(&log);
+        Self { target, launcher, log, running: None, history: history.clone() }
     }
 
     /// Returns once it answers calls, which may be before it has synced.
@@ -56,16 +48,15 @@ impl Service {
         let began = Instant::now();
         loop {
             assert!(began.elapsed() < 3 * PATIENCE, "no start; see {}", self.log.display());
-            let child = self.child.get_or_insert_with(|| self.command.spawn().expect("it runs"));
-            let mut health = HealthClient::new(endpoint(self.address).connect_lazy());
+            let server = self.running.get_or_insert_with(|| self.launcher.spawn());
+            let mut health = HealthClient::new(endpoint(server.address).connect_lazy());
             tokio::select! {
-                status = child.wait() => {
-                    let status = status.expect("it can be waited for");
+                status = server.process.wait() => {
                     let is_store = matches!(self.target, Target::Store(_));
                     if !is_store || status.code() != Some(COULD_NOT_RUN) {
                         self.crashed(format!("{status} while starting"));
                     }
-                    self.child = None;
+                    self.running = None;
                     sleep(RESTART_PAUSE).await;
                 }
                 answer = timeout(PATIENCE, health.check(HealthCheckRequest::default())) => {
@@ -80,24 +71,23 @@ impl Service {
 
     /// Notes a crash, and makes up for it.
     pub(super) async fn supervise(&mut self) {
-        if let Some(status) = self.child.as_mut().and_then(|child| child.try_wait().ok()?) {
+        if let Some(status) = self.running.as_mut().and_then(|server| server.process.exit_status())
+        {
             self.crashed(status.to_string());
-            self.child = None;
+            self.running = None;
             self.start().await;
         }
     }
 
     pub(super) fn signal(&self, signal: Signal) {
-        let id = self.child.as_ref().and_then(Child::id).expect("it is running");
-        let pid = Pid::from_raw(id.cast_signed()).expect("a child's ID is positive");
-        kill_process(pid, signal).expect("the child is ours to signal");
+        self.running.as_ref().expect("it is running").process.signal(signal);
     }
 
     pub(super) async fn stop(&mut self, signal: Signal) {
         self.signal(signal);
-        let mut child = self.child.take().expect("it is running");
-        match timeout(PATIENCE, child.wait()).await {
-            Ok(Ok(status)) if status.success() || signal == Signal::KILL => {}
+        let mut server = self.running.take().expect("it is running");
+        match timeout(PATIENCE, server.process.wait()).await {
+            Ok(status) if status.success() || signal == Signal::KILL => {}
             ended => self.crashed(format!("after {signal:?}: {ended:?}")),
         }
     }
