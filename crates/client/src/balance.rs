@@ -26,7 +26,7 @@ use tower::{
     util::BoxCloneSyncService,
 };
 
-use crate::LiveView;
+use crate::live::LiveView;
 
 /// The calls that a [`BalancedChannel`] queues, as many as tonic's own channel does. Further
 /// callers wait for a place.

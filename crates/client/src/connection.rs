@@ -58,14 +58,21 @@ impl Connection {
     }
 
     /// A new connection, which may reach another replica behind the same address.
-    pub fn afresh(&self) -> Self {
+    pub fn new_connection(&self) -> Self {
         match &self.0 {
             Kind::Given(_) => self.clone(),
-            Kind::Dialled(old) => Self(Kind::Dialled(Arc::new(old.afresh()))),
+            Kind::Dialled(old) => Self(Kind::Dialled(Arc::new(old.new_connection()))),
         }
     }
 
-    /// Not known of a channel that was given.
+    /// The former name of [`Self::new_connection`].
+    #[deprecated(note = "renamed to `new_connection`")]
+    #[doc(hidden)]
+    pub fn afresh(&self) -> Self {
+        self.new_connection()
+    }
+
+    /// `None` for a connection that was made from a `Channel`.
     pub(crate) fn uri(&self) -> Option<&Uri> {
         match &self.0 {
             Kind::Given(_) => None,
@@ -83,7 +90,7 @@ impl From<Channel> for Connection {
 
 impl Dialler {
     /// Keeps the last good credentials, in case their files are being replaced just now.
-    fn afresh(&self) -> Self {
+    fn new_connection(&self) -> Self {
         let last_good = self.last_good.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let redialled = last_good.and_then(|old| {
             let channel = self.credentials.secure(&self.endpoint, &old.files).ok()?.connect_lazy();

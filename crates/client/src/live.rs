@@ -13,7 +13,10 @@ use http::Uri;
 use readyline_proto::v1::{Backend, Reason};
 use tokio::sync::watch;
 
-use crate::{Connection, Refused, Subscription, Update};
+use crate::{
+    connection::Connection,
+    subscription::{Refused, Subscription, Update},
+};
 
 /// The latest state of a subscription's backends. Clones share one stream, which ends with the
 /// last of them.
@@ -106,12 +109,12 @@ async fn follow(mut subscription: Subscription, port: Option<&str>, sender: &wat
     let mut logged: HashMap<Option<String>, String> = HashMap::new();
     loop {
         let update = subscription.next().await;
-        let trouble = match &update {
+        let failure = match &update {
             Ok(Update::Interrupted(status)) => Some(status),
             Err(refused) => Some(refused.status()),
             Ok(_) => None,
         };
-        if let Some(status) = trouble {
+        if let Some(status) = failure {
             let tracker = subscription.last_tried().and_then(Connection::uri).map(Uri::to_string);
             let root = iter::successors(status.source(), |&cause| cause.source()).last();
             let cause = root.map_or_else(|| status.message().to_owned(), ToString::to_string);
@@ -133,22 +136,22 @@ impl State {
         is_current: bool,
         port: Option<&str>,
     ) -> bool {
-        let has_turned = std::mem::replace(&mut self.is_current, is_current) != is_current;
+        let staleness_changed = std::mem::replace(&mut self.is_current, is_current) != is_current;
         match update {
             Ok(Update::Changed(changed)) => {
                 self.refused = None;
-                let is_news = has_turned || !changed.is_empty();
-                let mut has_moved = false;
+                let has_changed = staleness_changed || !changed.is_empty();
+                let mut routable_changed = false;
                 for backend in changed {
-                    has_moved |= self.put(backend, port);
+                    routable_changed |= self.put(backend, port);
                 }
-                if has_moved {
+                if routable_changed {
                     self.routable = self.backends_by_address.keys().copied().collect();
                 }
-                is_news
+                has_changed
             }
-            Ok(_) => has_turned,
-            Err(refused) => self.refused.replace(refused).is_none() || has_turned,
+            Ok(_) => staleness_changed,
+            Err(refused) => self.refused.replace(refused).is_none() || staleness_changed,
         }
     }
 

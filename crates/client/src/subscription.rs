@@ -18,12 +18,13 @@ use tokio::{
 };
 use tonic::{Code, Status, Streaming, transport::Endpoint};
 
-use crate::{Connection, Credentials, known::Known};
+use crate::{connection::Connection, credentials::Credentials, known::Known};
 
 /// Two missed heartbeats and some slack.
 const SILENCE: Duration =
     HEARTBEAT_INTERVAL.saturating_mul(2).saturating_add(Duration::from_secs(2));
-/// A tracker can be stale for want of the store alone, and then its news of Pods must not wait.
+/// How long a stale snapshot is held back while the other trackers are asked. Short, because a
+/// tracker that has lost only the store is stale too, and what it says of Pods is still current.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// Short, because a router that is not connected hears of no new backend.
@@ -76,10 +77,10 @@ pub struct Subscription {
     dialling: JoinSet<Result<Streaming<WatchBackendsResponse>, Status>>,
     stream: Option<Streaming<WatchBackendsResponse>>,
     /// Looks for a tracker that is current.
-    scout: JoinSet<Option<Found>>,
-    /// The start of a stale snapshot, while the scout looks for a better one.
+    search: JoinSet<Option<Found>>,
+    /// The start of a stale snapshot, while the search looks for a better one.
     held: Option<Event>,
-    has_scouted: bool,
+    has_searched: bool,
     /// When to connect, to take what is held, or to count the stream as silent.
     deadline: Instant,
     pause: Duration,
@@ -91,7 +92,7 @@ pub struct Subscription {
 /// A stream that has begun with a snapshot that is not stale.
 #[derive(Debug)]
 struct Found {
-    /// The tracker's place in the list.
+    /// The tracker's index in `Subscription::trackers`.
     index: usize,
     stream: Streaming<WatchBackendsResponse>,
     first: Event,
@@ -128,9 +129,9 @@ impl Subscription {
             request: WatchBackendsRequest { scope },
             dialling: JoinSet::new(),
             stream: None,
-            scout: JoinSet::new(),
+            search: JoinSet::new(),
             held: None,
-            has_scouted: false,
+            has_searched: false,
             deadline: Instant::now(),
             pause: FIRST_PAUSE,
             known: Known::default(),
@@ -183,7 +184,7 @@ impl Subscription {
                 message.map_err(silent)??.ok_or_else(ended)?.event
             }
             () = sleep_until(self.deadline), if self.held.is_some() => self.held.take(),
-            Some(scouted) = self.scout.join_next() => match (scouted, self.held.take()) {
+            Some(searched) = self.search.join_next() => match (searched, self.held.take()) {
                 (Ok(Some(found)), _) => {
                     self.trackers.rotate_left(found.index);
                     self.known.abandon_snapshot();
@@ -211,29 +212,30 @@ impl Subscription {
         dialled.unwrap_or_else(|| Err(Status::unavailable("the runtime is stopping")))
     }
 
-    /// Called at each heartbeat, which so sets the pace.
-    fn scout_if_stale(&mut self) {
+    /// While the tracker in use is stale, asks the others whether one is current. It runs on each
+    /// heartbeat, so they are asked at most once in each heartbeat interval.
+    fn search_if_stale(&mut self) {
         if !self.stale {
-            self.scout = JoinSet::new();
-        } else if self.scout.is_empty() && self.trackers.len() > 1 {
-            self.scout.spawn(find_current(self.trackers.clone(), self.request.clone()));
+            self.search = JoinSet::new();
+        } else if self.search.is_empty() && self.trackers.len() > 1 {
+            self.search.spawn(find_current(self.trackers.clone(), self.request.clone()));
         }
     }
 
     fn apply(&mut self, event: Event) -> Option<Update> {
         match event {
-            // It may be older than what we know, so any other tracker's word goes first.
+            // A stale snapshot may be older than what we know, so first look for a current tracker.
             Event::Snapshot(chunk)
-                if chunk.stale && !self.has_scouted && self.trackers.len() > 1 =>
+                if chunk.stale && !self.has_searched && self.trackers.len() > 1 =>
             {
-                (self.held, self.has_scouted) = (Some(Event::Snapshot(chunk)), true);
+                (self.held, self.has_searched) = (Some(Event::Snapshot(chunk)), true);
                 self.deadline = Instant::now() + LONGEST_HOLD;
-                self.scout = JoinSet::new();
-                self.scout.spawn(find_current(self.trackers.clone(), self.request.clone()));
+                self.search = JoinSet::new();
+                self.search.spawn(find_current(self.trackers.clone(), self.request.clone()));
                 None
             }
             Event::Snapshot(chunk) => {
-                self.has_scouted = true;
+                self.has_searched = true;
                 let stale = chunk.stale;
                 let changed = self.known.apply_chunk(chunk)?;
                 (self.stale, self.has_snapshot, self.pause) = (stale, true, FIRST_PAUSE);
@@ -244,18 +246,18 @@ impl Subscription {
                 (!changed.is_empty()).then_some(Update::Changed(changed))
             }
             Event::Heartbeat(heartbeat) => {
-                let has_turned = self.has_snapshot && heartbeat.stale != self.stale;
-                self.stale ^= has_turned;
-                self.scout_if_stale();
-                has_turned.then_some(Update::Staleness)
+                let has_changed = self.has_snapshot && heartbeat.stale != self.stale;
+                self.stale ^= has_changed;
+                self.search_if_stale();
+                has_changed.then_some(Update::Staleness)
             }
         }
     }
 
     fn interrupt(&mut self, status: Status) -> Result<Update, Refused> {
         let was_admitted = self.stream.take().is_some();
-        (self.stale, self.has_snapshot, self.has_scouted) = (true, false, false);
-        self.scout = JoinSet::new();
+        (self.stale, self.has_snapshot, self.has_searched) = (true, false, false);
+        self.search = JoinSet::new();
         self.known.abandon_snapshot();
         // Jitter keeps the routers of a restarted tracker from all returning at once.
         self.deadline = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
@@ -297,6 +299,6 @@ async fn connect(
     request: WatchBackendsRequest,
 ) -> Result<Streaming<WatchBackendsResponse>, Status> {
     let tracker = tracker.ok_or_else(|| Status::invalid_argument("no tracker was given"))?;
-    let mut client = BackendTrackerClient::new(tracker.afresh());
+    let mut client = BackendTrackerClient::new(tracker.new_connection());
     Ok(client.watch_backends(request).await?.into_inner())
 }

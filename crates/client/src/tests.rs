@@ -219,17 +219,28 @@ async fn a_caller_that_keeps_giving_up_still_gets_connected() {
 async fn twelve_seconds_of_silence_interrupt_the_stream() {
     let (endpoint, mut calls) = tracker();
     let mut subscription = subscription([endpoint]);
-    let (_, _call) = tokio::join!(subscription.next(), async {
+    let (_, call) = tokio::join!(subscription.next(), async {
         let call = calls.recv().await.unwrap();
         call.snapshot(&[1], true, false);
         call
     });
 
+    // The deadline is counted from the last message. With the clock paused first, that is exact.
     tokio::time::pause();
     let began = tokio::time::Instant::now();
+    call.update(vec![backend(1, false)]);
+    // Yielding keeps the paused clock from jumping ahead while the message crosses the socket.
+    let mut polls = 0..10_000_000;
+    while subscription.next().now_or_never().is_none() {
+        assert!(polls.next().is_some(), "the update never came");
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(began.elapsed(), Duration::ZERO);
+
     let Ok(Update::Interrupted(status)) = subscription.next().await else { panic!() };
     assert!(status.message().contains("silent"), "{status}");
-    assert!((5..=12).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    // tokio rounds a deadline up to the next millisecond.
+    assert!((12_000..=12_001).contains(&began.elapsed().as_millis()), "{:?}", began.elapsed());
     assert!(subscription.is_stale() && subscription.backends().count() == 1);
 }
 

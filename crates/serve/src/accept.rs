@@ -1,4 +1,5 @@
-//! Turns a port's sockets into connections: counted, greeted in time, and encrypted if need be.
+//! Turns a port's sockets into connections: limited in number, with a deadline for the
+//! handshake, and with TLS if it is configured.
 
 use std::{
     io::{self, IoSlice},
@@ -27,7 +28,7 @@ use crate::{
 };
 
 /// For TLS and HTTP/2's preface together. Keep-alive pings begin only after both.
-const GREETING_DEADLINE: Duration = Duration::from_secs(10);
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const PREFACE_BYTES: usize = 24;
 /// Time for the statuses that say why to reach a client that is hung up on.
 const HANG_UP_AFTER: Duration = Duration::from_secs(1);
@@ -54,7 +55,7 @@ pub(crate) struct Accepted {
     io: Box<dyn Io>,
     peer: Arc<Peer>,
     /// How much of the preface is missing, and when it is due.
-    greeting: Option<(usize, Pin<Box<Sleep>>)>,
+    preface: Option<(usize, Pin<Box<Sleep>>)>,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -90,7 +91,7 @@ pub(crate) fn connections(
                 }
                 continue;
             };
-            let deadline = Instant::now() + GREETING_DEADLINE;
+            let deadline = Instant::now() + HANDSHAKE_DEADLINE;
             match tls {
                 Some(tls) => _ = handshakes.spawn(handshake(tls.current(), socket, deadline, slot)),
                 None => break Accepted::new(Box::new(socket), Peer::default(), deadline, slot),
@@ -121,8 +122,8 @@ fn is_bad_certificate(error: &io::Error) -> bool {
 
 impl Accepted {
     fn new(io: Box<dyn Io>, peer: Peer, deadline: Instant, slot: OwnedSemaphorePermit) -> Self {
-        let greeting = Some((PREFACE_BYTES, Box::pin(sleep_until(deadline))));
-        Self { io, peer: Arc::new(peer), greeting, _slot: slot }
+        let preface = Some((PREFACE_BYTES, Box::pin(sleep_until(deadline))));
+        Self { io, peer: Arc::new(peer), preface, _slot: slot }
     }
 }
 
@@ -140,16 +141,16 @@ impl AsyncRead for Accepted {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { io, peer, greeting, .. } = self.get_mut();
+        let Self { io, peer, preface, .. } = self.get_mut();
         if peer.hang_up_at.get().is_some_and(|at| *at <= Instant::now()) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         let before = buffer.filled().len();
         let read = Pin::new(io).poll_read(cx, buffer);
-        if let Some((missing, due)) = greeting {
+        if let Some((missing, due)) = preface {
             *missing = missing.saturating_sub(buffer.filled().len() - before);
             if *missing == 0 {
-                *greeting = None;
+                *preface = None;
             } else if read.is_pending() && due.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }

@@ -8,7 +8,7 @@ use axum::{
 };
 use tonic::service::Routes;
 
-use crate::{Health, telemetry};
+use crate::{health::Health, telemetry};
 
 /// `/livez`, `/readyz` and `/metrics`, beside `grpc_health`.
 pub(crate) fn routes(grpc_health: Routes, health: Health) -> Routes {

@@ -148,8 +148,8 @@ impl Channel {
     }
 
     /// A new connection, which may reach another replica behind the same address.
-    pub fn afresh(&self) -> Self {
-        Self(self.0.afresh())
+    pub fn new_connection(&self) -> Self {
+        Self(self.0.new_connection())
     }
 }
 

@@ -14,7 +14,7 @@ use tonic_health::{
     server::{HealthReporter, HealthService},
 };
 
-use crate::{Caller, Pool};
+use crate::access::{Caller, Quota};
 
 /// The health service's name for "the process works", which is true before it is ready.
 const LIVENESS_SERVICE: &str = "liveness";
@@ -54,7 +54,7 @@ impl Health {
         self.pending.borrow().iter().copied().collect()
     }
 
-    /// Tells the standard health service how the server and its `services` stand now.
+    /// Tells the standard health service whether the server and its `services` are ready.
     pub(crate) async fn report(&self, reporter: &HealthReporter, services: &[&'static str]) {
         let ready = self.pending.borrow().is_empty();
         let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
@@ -78,13 +78,13 @@ impl Drop for Pending {
 /// The standard health service, within limits, since anyone may call it.
 pub(crate) struct OpenHealth {
     service: HealthService,
-    watches: Pool,
+    watches: Quota,
 }
 
 impl OpenHealth {
     pub(crate) fn server(reporter: HealthReporter) -> HealthServer<Self> {
         let service = HealthService::from_health_reporter(reporter);
-        HealthServer::new(Self { service, watches: Pool::new(MAX_WATCHES, "watches on health") })
+        HealthServer::new(Self { service, watches: Quota::new(MAX_WATCHES, "watches on health") })
             .max_decoding_message_size(REQUEST_BYTES)
     }
 }
@@ -104,9 +104,9 @@ impl health_server::Health for OpenHealth {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let place = self.watches.take(&Caller::UNRESTRICTED, 1)?;
-        let hold_place = move |_: &_| _ = &place;
-        Ok(self.service.watch(request).await?.map(|stream| stream.inspect(hold_place).boxed()))
+        let permit = self.watches.take(&Caller::UNRESTRICTED, 1)?;
+        let hold_permit = move |_: &_| _ = &permit;
+        Ok(self.service.watch(request).await?.map(|stream| stream.inspect(hold_permit).boxed()))
     }
 }
 
@@ -117,9 +117,9 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_watch_holds_its_place_until_it_ends() {
+    async fn a_watch_holds_its_permit_until_it_ends() {
         let service = HealthService::from_health_reporter(HealthReporter::new());
-        let health = OpenHealth { service, watches: Pool::new(1, "watches") };
+        let health = OpenHealth { service, watches: Quota::new(1, "watches") };
         let watch = async || health.watch(Request::new(HealthCheckRequest::default())).await;
         let first = watch().await.unwrap();
         assert_eq!(watch().await.err().unwrap().code(), tonic::Code::ResourceExhausted);

@@ -10,8 +10,8 @@ use std::{
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
-    ServeError,
     access::{AccessOptions, LimitOptions},
+    error::ServeError,
 };
 
 /// Without a pause, a process that is out of file descriptors would spin on `accept`.

@@ -1,47 +1,14 @@
-//! A server process's life: logs, limits, the signal to stop, and the exit status.
+//! A server process's life: logs, limits and the exit status.
 
 use std::{error::Error, io, process::ExitCode};
 
 use clap::error::{ContextKind, ContextValue};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use crate::telemetry::{Telemetry, TelemetryOptions, report_fatal};
 
 /// The exit status of a command that could not run.
 const COULD_NOT_RUN: u8 = 2;
-
-/// Tells long-lived streams and tasks that the server is stopping.
-#[derive(Clone, Debug, Default)]
-pub struct Drain(CancellationToken);
-
-impl Drain {
-    /// Starts draining.
-    pub(crate) fn start(&self) {
-        self.0.cancel();
-    }
-
-    /// Resolves once draining has started.
-    pub fn started(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.clone().cancelled_owned()
-    }
-
-    /// Starts draining on SIGTERM or SIGINT.
-    pub(crate) fn start_on_signal(&self) -> io::Result<()> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let drain = self.clone();
-        tokio::spawn(async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            drain.start();
-        });
-        Ok(())
-    }
-}
 
 /// The program's flags. A stray URL is not repeated in the error, since it may hold a password.
 pub fn parse_flags<T: clap::Parser>() -> T {

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use crate::lock;
+use crate::sync::lock;
 
 /// A file cannot be read, or does not hold what it should.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::{error::Error, fmt::Display, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::error_chain;
+use crate::status::error_chain;
 
 /// A server that asks for longer is tried again after this, so that one bad header stops nothing.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);

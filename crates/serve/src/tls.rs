@@ -16,9 +16,9 @@ use tokio_rustls::TlsAcceptor;
 use tonic::Status;
 
 use crate::{
-    access::{Identity, Subject},
-    lock,
+    identity::{Identity, Subject},
     reload::{File, FileError, Reloaded},
+    sync::lock,
 };
 
 /// One version of the certificate, the key and the client CA.

@@ -8,7 +8,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use readyline_proto::v1::{self, EventBatch, Revision, event::Change, revision_state_server};
-use readyline_serve::{Caller, Drain, Places, Pool};
+use readyline_serve::{Caller, Drain, Permits, Quota};
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -39,13 +39,13 @@ pub(crate) struct Service {
     state: RevisionState,
     drain: Drain,
     origins: Origins,
-    reader_slots: Pool,
-    tracker_slots: Pool,
+    reader_slots: Quota,
+    tracker_slots: Quota,
 }
 
 impl Service {
     pub(crate) fn new(state: RevisionState, drain: Drain) -> Self {
-        let slots = || Pool::new(MAX_WATCHES, "watches of this kind");
+        let slots = || Quota::new(MAX_WATCHES, "watches of this kind");
         Self {
             state,
             drain,
@@ -69,7 +69,7 @@ impl Service {
     /// Starts a watch, in which `withhold` is applied to every revision.
     async fn batches<T: 'static>(
         &self,
-        slot: Places,
+        slot: Permits,
         scope: Scope,
         resume_token: &str,
         withhold: fn(&mut Revision),

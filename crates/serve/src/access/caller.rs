@@ -8,8 +8,12 @@ use std::{
 
 use tonic::{Request, Status};
 
-use super::roles::{Identity, Place, Role, Roles, Subject};
-use crate::{lock, reload::Reloaded};
+use super::roles::{Role, Roles, Scope};
+use crate::{
+    identity::{Identity, Subject},
+    reload::Reloaded,
+    sync::lock,
+};
 
 /// One xDS stream may name any number of namespaces.
 const MOST_REMEMBERED: usize = 1024;
@@ -44,9 +48,9 @@ impl Caller {
         // Held across the check, so that a reload either comes first or sees this namespace.
         let mut verdicts = lock(&grant.verdicts);
         let roles = grant.roles.current();
-        let verdict = grant.check(&roles, place(namespace));
+        let verdict = grant.check(&roles, scope(namespace));
         let is_full = verdicts.len() >= MOST_REMEMBERED;
-        if is_full && grant.check(&roles, Place::Everywhere).is_ok() {
+        if is_full && grant.check(&roles, Scope::Everywhere).is_ok() {
             verdicts.insert(None, true);
         } else if !is_full || verdict.is_ok() {
             // A pass is never forgotten: what it let in may still be on the stream.
@@ -74,7 +78,7 @@ impl Grant {
         let verdicts = lock(&self.verdicts);
         let roles = self.roles.current();
         for (namespace, &was_let_in) in verdicts.iter() {
-            match self.check(&roles, place(namespace.as_deref())) {
+            match self.check(&roles, scope(namespace.as_deref())) {
                 Err(denial) if was_let_in => return Err(denial),
                 // An xDS client asks for a name once on each stream.
                 Ok(()) if !was_let_in => {
@@ -83,20 +87,20 @@ impl Grant {
                 _ => {}
             }
         }
-        self.check(&roles, Place::Anywhere)
+        self.check(&roles, Scope::Anywhere)
     }
 
-    fn check(&self, roles: &Roles, place: Place<'_>) -> Result<(), Status> {
+    fn check(&self, roles: &Roles, scope: Scope<'_>) -> Result<(), Status> {
         let Self { identity, role, .. } = self;
-        if roles.allow(identity, *role, place) {
+        if roles.allow(identity, *role, scope) {
             return Ok(());
         }
-        Err(Status::permission_denied(format!("{identity} does not hold the {role} role {place}")))
+        Err(Status::permission_denied(format!("{identity} does not hold the {role} role {scope}")))
     }
 }
 
-fn place(namespace: Option<&str>) -> Place<'_> {
-    namespace.map_or(Place::Everywhere, Place::Namespace)
+fn scope(namespace: Option<&str>) -> Scope<'_> {
+    namespace.map_or(Scope::Everywhere, Scope::Namespace)
 }
 
 impl fmt::Debug for Caller {

@@ -8,16 +8,23 @@ use rustls::pki_types::UnixTime;
 use tonic::Status;
 
 use super::{
-    AccessOptions, Caller, LimitOptions,
-    caller::Grant,
+    caller::{Caller, Grant},
     methods,
+    options::{AccessOptions, LimitOptions},
+    proof::Proof,
     review::{Reviewer, Token},
-    roles::{Identity, Roles, Subject},
-    streams::{Listed, Streams},
+    roles::Roles,
+    streams::{OpenStream, Streams},
     token_cache::Lifetimes,
     tokens::Tokens,
 };
-use crate::{ServeError, accept::Peer, reload::Reloaded, tls::Tls};
+use crate::{
+    accept::Peer,
+    error::ServeError,
+    identity::{Identity, Subject},
+    reload::Reloaded,
+    tls::Tls,
+};
 
 /// All the routers of one ServiceAccount call at once when a tracker restarts.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).unwrap();
@@ -31,14 +38,6 @@ pub(crate) struct Guard {
     streams: Arc<Streams>,
     /// What a caller without an identity is told to bring.
     wanted: String,
-}
-
-/// What an identity rests on.
-pub(super) enum Proof {
-    Certificate,
-    /// With when its stream should call again and show the next token. A token that is first shown
-    /// once the last has expired could not be reviewed if the API server were down just then.
-    Token(Token, Option<SystemTime>),
 }
 
 impl Guard {
@@ -75,13 +74,13 @@ impl Guard {
         Ok(Self { roles: roles.into(), tls, tokens, rates, streams, wanted: wanted.join(" or ") })
     }
 
-    /// The caller, unless the method is open to anyone, and its stream's place on the list.
+    /// The caller, unless the method is open to anyone, and the registration of its stream.
     pub(super) async fn admit(
         &self,
         path: &str,
         authorization: Option<HeaderValue>,
         peer: Arc<Peer>,
-    ) -> Result<(Option<Caller>, Option<Listed>), Status> {
+    ) -> Result<(Option<Caller>, Option<OpenStream>), Status> {
         let rule = methods::rule(path).ok_or_else(|| {
             Status::permission_denied("no role allows this method; is the server too old for it?")
         })?;
@@ -93,11 +92,11 @@ impl Guard {
                     token.replaced_by().filter(|at| rule.is_stream && *at > SystemTime::now());
                 (tokens.identity(&token).await?, Proof::Token(token, renewal))
             }
-            _ => (self.certified(&peer)?, Proof::Certificate),
+            _ => (self.certificate_identity(&peer)?, Proof::Certificate),
         };
         let grant = Arc::new(Grant::new(identity, role, self.roles.clone()));
-        // Listed first, so that no reload of the roles falls between the check and the listing.
-        let listed =
+        // Registered first, so that no reload of the roles falls between this and the check.
+        let open_stream =
             rule.is_stream.then(|| self.streams.add(grant.clone(), proof, peer)).transpose()?;
         grant.holds()?;
         if self.rates.as_ref().is_some_and(|rates| rates.check_key(grant.identity.name()).is_err())
@@ -107,10 +106,10 @@ impl Guard {
                 grant.identity
             )));
         }
-        Ok((Some(Caller::with(grant)), listed))
+        Ok((Some(Caller::with(grant)), open_stream))
     }
 
-    fn certified(&self, peer: &Peer) -> Result<Arc<Identity>, Status> {
+    fn certificate_identity(&self, peer: &Peer) -> Result<Arc<Identity>, Status> {
         let (Some(certificate), Some(tls)) = (&peer.certificate, &self.tls) else {
             return Err(Status::unauthenticated(format!("the call needs {}", self.wanted)));
         };
@@ -123,7 +122,7 @@ impl Guard {
         self.streams.retain(|stream| {
             match (&stream.proof, &self.tokens) {
                 (Proof::Token(token, renewal), Some(tokens)) => {
-                    tokens.still(token, &stream.grant.identity)?;
+                    tokens.recheck(token, &stream.grant.identity)?;
                     if renewal.is_some_and(|at| tokens.was_reviewed_since(token, at)) {
                         return Err(Status::unavailable(
                             "the token is due for renewal; call again",
@@ -131,7 +130,7 @@ impl Guard {
                     }
                 }
                 (Proof::Token(..), None) => unreachable!("only a reviewed token is a proof"),
-                (Proof::Certificate, _) => drop(self.certified(&stream.peer)?),
+                (Proof::Certificate, _) => drop(self.certificate_identity(&stream.peer)?),
             }
             if has_new_roles { stream.grant.holds() } else { Ok(()) }
         });

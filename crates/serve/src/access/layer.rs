@@ -15,8 +15,8 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Status, body::Body, codegen::Bytes, service::Routes};
 use tower::{Service, ServiceExt};
 
-use super::{Caller, Guard, methods, streams::Listed};
-use crate::Drain;
+use super::{caller::Caller, guard::Guard, methods, streams::OpenStream};
+use crate::drain::Drain;
 
 /// `routes`, for the calls that are allowed.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Admission {
         let authorization = request.headers_mut().remove(AUTHORIZATION);
         let (mut head, body) = request.into_parts();
         let path = head.uri.path();
-        let (caller, listed) = match &self.guard {
+        let (caller, open_stream) = match &self.guard {
             None => (Some(Caller::UNRESTRICTED), None),
             Some(guard) => {
                 let peer = head.extensions.get().cloned().unwrap_or_default();
@@ -54,8 +54,8 @@ impl Admission {
         if ignores_drain {
             response = response.map(|body| until(body, End::Drain(self.drain.started().boxed())));
         }
-        if let Some(listed) = listed {
-            response = response.map(|body| until(body, End::LossOfRight(listed)));
+        if let Some(open_stream) = open_stream {
+            response = response.map(|body| until(body, End::LossOfRight(open_stream)));
         }
         Ok(response)
     }
@@ -99,7 +99,7 @@ fn asked_timeout(headers: &HeaderMap) -> Option<Duration> {
 }
 
 enum End {
-    LossOfRight(Listed),
+    LossOfRight(OpenStream),
     Drain(BoxFuture<'static, ()>),
 }
 
@@ -120,7 +120,7 @@ impl http_body::Body for Until {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let status = match &mut self.0 {
             None => return Poll::Ready(None),
-            Some((body, End::LossOfRight(listed))) => match listed.poll_end(cx) {
+            Some((body, End::LossOfRight(open_stream))) => match open_stream.poll_end(cx) {
                 Poll::Ready(status) => status,
                 Poll::Pending => return Pin::new(body).poll_frame(cx),
             },

@@ -6,14 +6,15 @@
 //!            +--> handler: Caller::check(namespace)
 //! ```
 //!
-//! The guard also goes over the open streams every second, and ends those whose right has.
+//! The guard also checks the open streams every second, and ends those that have lost their right.
 
 mod caller;
 mod guard;
 mod layer;
 mod methods;
 mod options;
-mod pool;
+mod proof;
+mod quota;
 mod review;
 mod roles;
 mod streams;
@@ -24,5 +25,4 @@ pub use caller::Caller;
 pub(crate) use guard::Guard;
 pub(crate) use layer::Admission;
 pub(crate) use options::{AccessOptions, LimitOptions};
-pub use pool::{Places, Pool};
-pub(crate) use roles::{Identity, Subject};
+pub use quota::{Permits, Quota};

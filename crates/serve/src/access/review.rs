@@ -14,8 +14,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
-use super::roles::{Identity, Subject};
-use crate::{error_chain, kube_config, lock};
+use crate::{
+    identity::{Identity, Subject},
+    kubernetes::kube_config,
+    status::error_chain,
+    sync::lock,
+};
 
 const PATH: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
 /// A ServiceAccount's is about 1 KiB.

@@ -1,9 +1,11 @@
-//! Identities, and the file that binds them to roles in namespaces.
+//! The file that binds identities to roles in namespaces.
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use readyline_proto::check_namespace;
 use serde::Deserialize;
+
+use crate::identity::{Identity, Subject};
 
 const ALL_NAMESPACES: &str = "*";
 
@@ -17,22 +19,9 @@ pub(super) enum Role {
     Tracker,
 }
 
-/// A name that a caller has proved. The kinds are apart, so that no CA can vouch for a user.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Subject {
-    User(String),
-    Group(String),
-    Uri(String),
-    Dns(String),
-}
-
-/// All the names of one caller.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Identity(Vec<Subject>);
-
 /// Where a role is needed.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Place<'a> {
+pub(super) enum Scope<'a> {
     Anywhere,
     Namespace(&'a str),
     Everywhere,
@@ -66,18 +55,6 @@ struct Binding {
     dns_names: Vec<String>,
 }
 
-impl Identity {
-    /// `None` without a name.
-    pub(crate) fn new(subjects: Vec<Subject>) -> Option<Self> {
-        (!subjects.is_empty()).then_some(Self(subjects))
-    }
-
-    /// The name by which it is shown and its use is counted.
-    pub(super) fn name(&self) -> &Subject {
-        &self.0[0]
-    }
-}
-
 impl Roles {
     pub(super) fn parse(yaml: &[u8]) -> Result<Self, String> {
         // Without a snippet: the flag may have been given the path of a secret by mistake.
@@ -100,13 +77,13 @@ impl Roles {
     }
 
     /// Every role includes reading.
-    pub(super) fn allow(&self, identity: &Identity, needed: Role, place: Place<'_>) -> bool {
-        let covers = |bound: &String| match place {
-            Place::Anywhere => true,
-            Place::Namespace(namespace) => bound == ALL_NAMESPACES || bound == namespace,
-            Place::Everywhere => bound == ALL_NAMESPACES,
+    pub(super) fn allow(&self, identity: &Identity, needed: Role, scope: Scope<'_>) -> bool {
+        let covers = |bound: &String| match scope {
+            Scope::Anywhere => true,
+            Scope::Namespace(namespace) => bound == ALL_NAMESPACES || bound == namespace,
+            Scope::Everywhere => bound == ALL_NAMESPACES,
         };
-        (identity.0.iter().filter_map(|subject| self.by_subject.get(subject)).flatten())
+        (identity.subjects().iter().filter_map(|subject| self.by_subject.get(subject)).flatten())
             .filter(|(role, _)| *role == needed || needed == Role::Reader)
             .any(|(_, namespaces)| namespaces.iter().any(covers))
     }
@@ -147,14 +124,6 @@ fn service_account(text: &str) -> Result<Subject, String> {
     }
 }
 
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Subject::User(name) | Subject::Group(name) | Subject::Uri(name) | Subject::Dns(name)) =
-            self.name();
-        name.escape_debug().fmt(f)
-    }
-}
-
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -165,7 +134,7 @@ impl fmt::Display for Role {
     }
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for Scope<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Anywhere => f.write_str("in any namespace"),
@@ -187,19 +156,21 @@ mod tests {
     fn a_role_holds_only_where_and_for_whom_it_is_bound() {
         let roles = Roles::parse(FILE).unwrap();
         let user = Subject::User("system:serviceaccount:ci:deployer".into());
-        let deployer = Identity(vec![user.clone()]);
-        assert!(roles.allow(&deployer, Role::Writer, Place::Namespace("shop")));
-        assert!(roles.allow(&deployer, Role::Reader, Place::Anywhere));
-        assert!(!roles.allow(&deployer, Role::Reader, Place::Namespace("shop2")));
-        assert!(!roles.allow(&deployer, Role::Reader, Place::Everywhere));
-        assert!(!roles.allow(&deployer, Role::Tracker, Place::Anywhere));
+        let deployer = Identity::new(vec![user.clone()]).unwrap();
+        assert!(roles.allow(&deployer, Role::Writer, Scope::Namespace("shop")));
+        assert!(roles.allow(&deployer, Role::Reader, Scope::Anywhere));
+        assert!(!roles.allow(&deployer, Role::Reader, Scope::Namespace("shop2")));
+        assert!(!roles.allow(&deployer, Role::Reader, Scope::Everywhere));
+        assert!(!roles.allow(&deployer, Role::Tracker, Scope::Anywhere));
 
         // One binding's role does not reach into another's namespaces.
-        let both = Identity(vec![user, Subject::Group("sre".into())]);
-        assert!(roles.allow(&both, Role::Reader, Place::Everywhere));
-        assert!(!roles.allow(&both, Role::Writer, Place::Namespace("bank")));
+        let both = Identity::new(vec![user, Subject::Group("sre".into())]).unwrap();
+        assert!(roles.allow(&both, Role::Reader, Scope::Everywhere));
+        assert!(!roles.allow(&both, Role::Writer, Scope::Namespace("bank")));
 
-        let reads = |subject| roles.allow(&Identity(vec![subject]), Role::Reader, Place::Anywhere);
+        let reads = |subject| {
+            roles.allow(&Identity::new(vec![subject]).unwrap(), Role::Reader, Scope::Anywhere)
+        };
         assert!(reads(Subject::Dns("ci.example".into())));
         assert!(!reads(Subject::Dns("sre".into())));
     }

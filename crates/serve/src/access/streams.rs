@@ -11,11 +11,12 @@ use std::{
 use futures_util::task::AtomicWaker;
 use tonic::Status;
 
-use super::{caller::Grant, guard::Proof, roles::Subject};
-use crate::{accept::Peer, lock};
+use super::{caller::Grant, proof::Proof};
+use crate::{accept::Peer, identity::Subject, sync::lock};
 
-/// A stream that has ended sends nothing more, but keeps its places until its client reads that.
-const ENDING_PATIENCE: Duration = Duration::from_secs(30);
+/// An ended stream counts against the limits until its client reads the final status. A client
+/// that has not read it after this long is disconnected.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Streams {
     limit_per_identity: Option<NonZeroU32>,
@@ -38,7 +39,7 @@ pub(super) struct Stream {
 }
 
 /// Keeps a stream on the list until it is dropped.
-pub(super) struct Listed {
+pub(super) struct OpenStream {
     streams: Arc<Streams>,
     id: u64,
     stream: Arc<Stream>,
@@ -55,7 +56,7 @@ impl Streams {
         grant: Arc<Grant>,
         proof: Proof,
         peer: Arc<Peer>,
-    ) -> Result<Listed, Status> {
+    ) -> Result<OpenStream, Status> {
         let open = &mut *lock(&self.open);
         let count = open.count_by_name.entry(grant.identity.name().clone()).or_default();
         if self.limit_per_identity.is_some_and(|limit| *count >= limit.get()) {
@@ -69,7 +70,7 @@ impl Streams {
         let (ending, waker) = Default::default();
         let stream = Arc::new(Stream { grant, proof, peer, ending, waker });
         open.by_id.insert(open.last_id, stream.clone());
-        Ok(Listed { streams: self.clone(), id: open.last_id, stream, registered: None })
+        Ok(OpenStream { streams: self.clone(), id: open.last_id, stream, registered: None })
     }
 
     /// Ends each stream that fails `check`, which runs without the list's lock.
@@ -77,7 +78,7 @@ impl Streams {
         let all: Vec<Arc<Stream>> = lock(&self.open).by_id.values().cloned().collect();
         for stream in &all {
             if let Some((_, since)) = stream.ending.get() {
-                if since.elapsed() >= ENDING_PATIENCE {
+                if since.elapsed() >= CLOSE_TIMEOUT {
                     stream.peer.hang_up();
                 }
             } else if let Err(status) = check(stream) {
@@ -93,7 +94,7 @@ impl Streams {
     }
 }
 
-impl Listed {
+impl OpenStream {
     /// Runs before each message, and then costs one comparison and one load.
     pub(super) fn poll_end(&mut self, cx: &Context<'_>) -> Poll<Status> {
         if !self.registered.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
@@ -103,7 +104,7 @@ impl Listed {
     }
 }
 
-impl Drop for Listed {
+impl Drop for OpenStream {
     fn drop(&mut self) {
         let open = &mut *lock(&self.streams.open);
         open.by_id.remove(&self.id);

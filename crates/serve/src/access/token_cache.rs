@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::roles::Identity;
+use crate::identity::Identity;
 
 /// Above the tracker's limit on streams, each of which may have a token of its own.
 const CAPACITY: usize = 100_000;
@@ -146,7 +146,7 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::access::Subject;
+    use crate::identity::Subject;
 
     const TOKEN: Digest = [0xff; 32];
 

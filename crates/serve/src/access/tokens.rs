@@ -12,12 +12,11 @@ use tonic::Status;
 
 use super::{
     review::{Reviewer, Token},
-    roles::Identity,
     token_cache::{Digest, Lifetimes, Lookup, TokenCache, Verdict},
 };
-use crate::lock;
+use crate::{identity::Identity, sync::lock};
 
-/// In each lane. This is all the load that a server can put on the API server.
+/// In each queue. This is all the load that a server can put on the API server.
 const REVIEWS_AT_ONCE: usize = 8;
 const REVIEWS_WAITING: usize = 1024;
 const LONGEST_QUEUEING: Duration = Duration::from_secs(5);
@@ -29,8 +28,8 @@ struct Shared {
     reviewer: Reviewer,
     state: Mutex<State>,
     /// Apart, so that a flood of wrong tokens cannot delay the news that a good one is revoked.
-    strangers: Lane,
-    renewals: Lane,
+    new_tokens: ReviewQueue,
+    renewals: ReviewQueue,
 }
 
 struct State {
@@ -40,20 +39,20 @@ struct State {
     is_failing: bool,
 }
 
-struct Lane {
-    places: Arc<Semaphore>,
-    turns: Semaphore,
+struct ReviewQueue {
+    queued: Arc<Semaphore>,
+    running: Semaphore,
 }
 
 impl Tokens {
     pub(super) fn new(reviewer: Reviewer, lifetimes: Lifetimes) -> Self {
-        let lane = || Lane {
-            places: Semaphore::new(REVIEWS_WAITING).into(),
-            turns: Semaphore::new(REVIEWS_AT_ONCE),
+        let queue = || ReviewQueue {
+            queued: Semaphore::new(REVIEWS_WAITING).into(),
+            running: Semaphore::new(REVIEWS_AT_ONCE),
         };
         let cache = TokenCache::new(lifetimes);
         let state = Mutex::new(State { cache, under_review: HashMap::new(), is_failing: false });
-        Self(Arc::new(Shared { reviewer, state, strangers: lane(), renewals: lane() }))
+        Self(Arc::new(Shared { reviewer, state, new_tokens: queue(), renewals: queue() }))
     }
 
     /// Whose token a new call carries.
@@ -67,7 +66,7 @@ impl Tokens {
     }
 
     /// Whether an open stream's token is still that of `identity`. It never waits.
-    pub(super) fn still(&self, token: &Token, identity: &Identity) -> Result<(), Status> {
+    pub(super) fn recheck(&self, token: &Token, identity: &Identity) -> Result<(), Status> {
         if *outcome(self.look_up(token).0.verdict)? == *identity {
             return Ok(());
         }
@@ -96,7 +95,7 @@ impl Tokens {
             return (lookup, Some(review.clone()));
         }
         let is_renewal = matches!(lookup.verdict, Verdict::Accepted(_));
-        let Ok(place) = self.lane(is_renewal).places.clone().try_acquire_owned() else {
+        let Ok(permit) = self.queue(is_renewal).queued.clone().try_acquire_owned() else {
             // Counted as a failure, so that the token's grace runs.
             if is_renewal {
                 state.cache.failed(token.digest, Instant::now());
@@ -110,18 +109,19 @@ impl Tokens {
         let (tokens, token, over) = (self.clone(), token.clone(), review.clone().drop_guard());
         tokio::spawn(async move {
             tokens.review(&token, is_renewal).await;
-            drop((place, over));
+            drop((permit, over));
         });
         (lookup, Some(review))
     }
 
-    fn lane(&self, is_renewal: bool) -> &Lane {
-        if is_renewal { &self.0.renewals } else { &self.0.strangers }
+    fn queue(&self, is_renewal: bool) -> &ReviewQueue {
+        if is_renewal { &self.0.renewals } else { &self.0.new_tokens }
     }
 
     async fn review(&self, token: &Token, is_renewal: bool) {
-        let answer = match timeout(LONGEST_QUEUEING, self.lane(is_renewal).turns.acquire()).await {
-            Ok(_turn) => self.0.reviewer.review(token).await,
+        let answer = match timeout(LONGEST_QUEUEING, self.queue(is_renewal).running.acquire()).await
+        {
+            Ok(_permit) => self.0.reviewer.review(token).await,
             Err(_) => Err("too many reviews are waiting".to_owned()),
         };
         let now = Instant::now();

@@ -19,7 +19,7 @@ use tower_http::{
 };
 use tracing::Level;
 
-use super::{meter, methods::Method};
+use super::{meter::meter, methods::Method};
 
 /// From a read of the store to the planner's deadline for the largest request.
 const SECONDS: [f64; 11] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];

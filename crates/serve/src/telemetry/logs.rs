@@ -11,7 +11,7 @@ use std::{
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use super::options::LogFormat;
-use crate::error_chain;
+use crate::status::error_chain;
 
 /// The Kubernetes client logs every failed attempt; the tracker reports each cause once.
 /// OpenTelemetry announces its providers.

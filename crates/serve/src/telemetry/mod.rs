@@ -1,11 +1,12 @@
 //! Logs, metrics and traces.
 //!
 //! [`Telemetry::start`] installs the global providers, after which any module may record with
-//! [`meter`] and [`tracer`]. Metrics are always kept, for the admin port; spans are made only
+//! [`meter()`] and [`tracer`]. Metrics are always kept, for the admin port; spans are made only
 //! when there is a collector to send them to.
 
 mod calls;
 mod logs;
+mod meter;
 mod methods;
 mod options;
 mod otlp;
@@ -17,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use opentelemetry::{Key, KeyValue, global, metrics::Meter};
+use opentelemetry::{Key, KeyValue, global};
 use opentelemetry_sdk::{
     Resource, metrics::SdkMeterProvider, resource::EnvResourceDetector, trace::SdkTracerProvider,
 };
@@ -27,21 +28,17 @@ use tower::layer::util::Stack;
 use self::otlp::Collector;
 pub use self::{
     logs::logs_are_json,
+    meter::meter,
     options::TelemetryOptions,
     spans::{context_of, current_traceparent, is_tracing, tracer},
 };
 pub(crate) use self::{logs::report_fatal, spans::inject};
-use crate::Health;
+use crate::health::Health;
 
 /// How long a process that is ending waits for the collector to take what is left.
 const LAST_EXPORT: Duration = Duration::from_secs(2);
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
-
-/// The meter of all of Readyline's instruments. One made before [`Telemetry::start`] records nothing.
-pub fn meter() -> Meter {
-    global::meter("readyline")
-}
 
 /// A process's telemetry. Dropping it sends what is left to the collector.
 #[derive(Debug)]

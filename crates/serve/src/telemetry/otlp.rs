@@ -19,7 +19,10 @@ use opentelemetry_sdk::{
 use tokio::runtime::{self, Handle, Runtime};
 use tonic::transport::ClientTlsConfig;
 
-use super::{TelemetryOptions, meter, options::parse_endpoint};
+use super::{
+    meter::meter,
+    options::{TelemetryOptions, parse_endpoint},
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// `OTEL_EXPORTER_OTLP_TIMEOUT` covers neither connecting nor reading the answer's body.

@@ -8,7 +8,7 @@ use readyline_proto::{
         watch_backends_request,
     },
 };
-use readyline_serve::{Caller, Pool, invalid_argument};
+use readyline_serve::{Caller, Quota, invalid_argument};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -38,7 +38,7 @@ pub(crate) struct Service {
     questions: mpsc::Sender<Question>,
     problems: Problems,
     clock: Clock,
-    streams: Pool,
+    streams: Quota,
     nudging: bool,
 }
 
@@ -55,7 +55,7 @@ impl Service {
             questions,
             problems,
             clock,
-            streams: Pool::new(MAX_STREAMS, "streams of backends"),
+            streams: Quota::new(MAX_STREAMS, "streams of backends"),
             nudging,
         }
     }

@@ -18,7 +18,7 @@ use readyline_proto::{
         watch_backends_response::Event,
     },
 };
-use readyline_serve::Places;
+use readyline_serve::Permits;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tonic::Status;
 
@@ -40,11 +40,11 @@ pub(crate) struct BackendStream {
     unsent: vec::IntoIter<Arc<BackendView>>,
     /// The staleness of the snapshot that `unsent` belongs to. `None` if it holds changes.
     snapshot: Option<bool>,
-    _place: Places,
+    _place: Permits,
 }
 
 impl BackendStream {
-    pub(super) fn new(subscription: Subscription, clock: Clock, place: Places) -> Self {
+    pub(super) fn new(subscription: Subscription, clock: Clock, place: Permits) -> Self {
         // Routers that all connect at once, as after a restart, must not all beat at once.
         let phase = ((subscription.number() - 1) as f64 * GOLDEN_RATIO).fract();
         let first = Instant::now() + HEARTBEAT_INTERVAL.mul_f64(1.0 - phase);

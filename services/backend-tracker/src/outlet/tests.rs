@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
 use readyline_proto::v1::{Backend, Reason, watch_backends_response::Event};
-use readyline_serve::{Caller, Pool};
+use readyline_serve::{Caller, Quota};
 use tonic::Code;
 
 use super::{
@@ -50,7 +50,7 @@ fn workload(name: &str) -> Scope {
 }
 
 fn watch(hub: &Hub, scope: Scope) -> BackendStream {
-    let place = Pool::new(1, "streams").take(&Caller::UNRESTRICTED, 1).unwrap();
+    let place = Quota::new(1, "streams").take(&Caller::UNRESTRICTED, 1).unwrap();
     BackendStream::new(hub.subscribe(scope).unwrap(), Clock::start(), place)
 }
 

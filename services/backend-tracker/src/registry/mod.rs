@@ -37,7 +37,7 @@ impl Registry {
         let answer = timeout(CALL_TIMEOUT, call(client)).await.unwrap_or_else(late);
         if answer.as_ref().is_err_and(|s| !is_final(s) && s.code() != Code::PermissionDenied) {
             // This replica may be alive, and cut off from its database.
-            self.0.send_modify(|store| *store = store.afresh());
+            self.0.send_modify(|store| *store = store.new_connection());
         }
         answer.map(Response::into_inner)
     }

@@ -81,7 +81,7 @@ impl StoreSource {
             namespaces: self.namespaces.clone(),
         };
         // The last replica may be alive, and cut off from its database.
-        self.store = self.store.afresh();
+        self.store = self.store.new_connection();
         let mut client =
             RevisionStateClient::new(self.store.clone()).max_decoding_message_size(RESPONSE_BYTES);
         let response = timeout(SILENCE, client.sync_tracker(request)).await.map_err(silent)?;

@@ -33,7 +33,7 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
                 |probe: &Probe<'_>| is_same_check(container, probe, readiness, serving_port);
             check_early_kill(container, readiness, is_same, findings);
             if let Some(liveness) = container.liveness.as_ref().filter(|probe| is_same(probe)) {
-                compare_patience(
+                compare_failure_windows(
                     container,
                     liveness.timing.defaulted(),
                     readiness.timing.defaulted(),
@@ -44,8 +44,8 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     }
 }
 
-/// About how long a probe puts up with failures.
-fn patience(timing: Timing) -> i64 {
+/// About how many seconds of failures it takes for a probe to fail.
+fn failure_window(timing: Timing) -> i64 {
     i64::from(timing.period_seconds) * i64::from(timing.failure_threshold)
 }
 
@@ -65,7 +65,7 @@ fn check_timeout(
             format_args!(
                 "attempts do not overlap, so against a hung process they are {timeout} s apart, not {period} s: it {effect} for about {} s, not {} s",
                 i64::from(timeout) * i64::from(failure_threshold),
-                patience(timing)
+                failure_window(timing)
             ),
             format_args!("lower timeoutSeconds to {period}, or raise periodSeconds to {timeout}"),
         );
@@ -123,7 +123,7 @@ fn check_deadlines(subject: &Subject<'_>, findings: &mut Findings) {
 }
 
 fn start_allowance(startup: Timing) -> i64 {
-    i64::from(startup.initial_delay_seconds) + patience(startup)
+    i64::from(startup.initial_delay_seconds) + failure_window(startup)
 }
 
 fn check_deadline(
@@ -193,7 +193,7 @@ fn check_early_kill(
     let Timing { initial_delay_seconds: delay, period_seconds: period, failure_threshold, .. } =
         timing;
     let (kill, start) = (
-        i64::from(delay) + patience(timing) - i64::from(period),
+        i64::from(delay) + failure_window(timing) - i64::from(period),
         readiness.timing.initial_delay_seconds,
     );
     if kill < i64::from(start) {
@@ -234,7 +234,7 @@ fn request<'g>(get: &'g HttpGet<'g>) -> (&'g str, &'g str, &'g [Header<'g>]) {
     (get.scheme(), get.path().trim_start_matches('/'), &get.http_headers)
 }
 
-fn compare_patience(
+fn compare_failure_windows(
     container: &Container<'_>,
     liveness: Timing,
     readiness: Timing,
@@ -242,7 +242,7 @@ fn compare_patience(
 ) {
     let path = format_args!("{}.livenessProbe", container.path);
     // A long period hides that few failures are enough, so the shortest stall counts as well.
-    let usual = (patience(liveness), patience(readiness));
+    let usual = (failure_window(liveness), failure_window(readiness));
     let shortest = (liveness.shortest_fatal_hang(), readiness.shortest_fatal_hang());
     let (live, ready) =
         if usual.0 >= usual.1 && shortest.0 < shortest.1 { shortest } else { usual };

@@ -10,7 +10,7 @@ use std::{
 
 use futures_util::FutureExt;
 use readyline_proto::v1::Port;
-use readyline_serve::{Caller, Pool, lock};
+use readyline_serve::{Caller, Quota, lock};
 use tokio::sync::watch;
 use tonic::Status;
 
@@ -33,13 +33,13 @@ pub(super) type Latest = Option<Arc<Resource>>;
 #[derive(Clone, Debug)]
 pub(super) struct Assignments {
     hub: Hub,
-    places: Pool,
+    places: Quota,
     by_name: Arc<Mutex<HashMap<Arc<str>, watch::Sender<Latest>>>>,
 }
 
 impl Assignments {
     pub(super) fn new(hub: Hub) -> Self {
-        let places = Pool::new(MAX_ASSIGNMENTS, "distinct xDS assignments");
+        let places = Quota::new(MAX_ASSIGNMENTS, "distinct xDS assignments");
         Self { hub, places, by_name: Arc::default() }
     }
 

@@ -15,7 +15,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use readyline_proto::check_namespace;
-use readyline_serve::{Caller, Places, invalid_argument};
+use readyline_serve::{Caller, Permits, invalid_argument};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -56,8 +56,8 @@ pub(super) struct Conversation {
     /// Since when an answer has waited for the tracker to sync, and for what.
     unsynced: Option<(Instant, Refusal)>,
     complaints: u64,
-    _stream_place: Places,
-    name_places: Places,
+    _stream_place: Permits,
+    name_places: Permits,
 }
 
 struct Peer {

@@ -24,7 +24,7 @@ use envoy_types::pb::envoy::service::discovery::v3::{
 };
 use futures_util::{StreamExt, stream::BoxStream};
 use opentelemetry::metrics::{Counter, UpDownCounter};
-use readyline_serve::{Caller, Pool, telemetry::meter};
+use readyline_serve::{Caller, Quota, telemetry::meter};
 use tonic::{Request, Response, Status, Streaming};
 
 use self::{assignments::Assignments, conversation::Conversation};
@@ -42,8 +42,8 @@ const MAX_SUBSCRIPTIONS: usize = 300_000;
 struct Shared {
     hub: Hub,
     assignments: Assignments,
-    streams: Pool,
-    subscriptions: Pool,
+    streams: Quota,
+    subscriptions: Quota,
     nacks: Counter<u64>,
     open_streams: UpDownCounter<i64>,
 }
@@ -59,8 +59,8 @@ impl Ads {
         let shared = Shared {
             assignments: Assignments::new(hub.clone()),
             hub,
-            streams: Pool::new(MAX_STREAMS, "xDS streams"),
-            subscriptions: Pool::new(MAX_SUBSCRIPTIONS, "xDS subscriptions"),
+            streams: Quota::new(MAX_STREAMS, "xDS streams"),
+            subscriptions: Quota::new(MAX_SUBSCRIPTIONS, "xDS subscriptions"),
             nacks: nacks.with_description("Responses that an xDS client refused").build(),
             open_streams: open_streams.with_description("Open xDS streams").build(),
         };

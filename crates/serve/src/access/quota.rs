@@ -1,4 +1,4 @@
-//! A bounded number of something, of which no one identity can take all.
+//! A server-wide limit, such as on open streams, of which no one identity can take all.
 
 use std::{
     collections::HashMap,
@@ -7,12 +7,13 @@ use std::{
 
 use tonic::Status;
 
-use super::{Caller, Subject};
-use crate::lock;
+use super::caller::Caller;
+use crate::{identity::Subject, sync::lock};
 
-/// Places that callers share. Where callers are known, one identity gets half of them at most.
+/// A fixed number of permits that callers share. Where callers are known, one identity gets half
+/// of them at most.
 #[derive(Clone, Debug)]
-pub struct Pool(Arc<Shared>);
+pub struct Quota(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -27,44 +28,44 @@ struct Taken {
     by_name: HashMap<Subject, usize>,
 }
 
-/// One caller's places in a [`Pool`], given back on drop.
+/// One caller's permits in a [`Quota`], given back on drop.
 #[derive(Debug)]
-pub struct Places {
-    pool: Pool,
+pub struct Permits {
+    quota: Quota,
     holder: Option<Subject>,
     count: usize,
 }
 
-impl Pool {
-    /// `what` names the places in a refusal, in the plural.
+impl Quota {
+    /// `what` names the permits in a refusal, in the plural.
     pub fn new(size: usize, what: &'static str) -> Self {
         Self(Arc::new(Shared { size, what, taken: Mutex::default() }))
     }
 
-    /// `count` places, or `RESOURCE_EXHAUSTED`.
-    pub fn take(&self, caller: &Caller, count: usize) -> Result<Places, Status> {
+    /// `count` permits, or `RESOURCE_EXHAUSTED`.
+    pub fn take(&self, caller: &Caller, count: usize) -> Result<Permits, Status> {
         self.take_as(caller.name().cloned(), count)
     }
 
-    fn take_as(&self, holder: Option<Subject>, count: usize) -> Result<Places, Status> {
-        let mut places = Places { pool: self.clone(), holder, count: 0 };
-        places.resize(count)?;
-        Ok(places)
+    fn take_as(&self, holder: Option<Subject>, count: usize) -> Result<Permits, Status> {
+        let mut permits = Permits { quota: self.clone(), holder, count: 0 };
+        permits.resize(count)?;
+        Ok(permits)
     }
 
-    /// How many places are held.
+    /// How many permits are held.
     pub fn taken(&self) -> usize {
         lock(&self.0.taken).total
     }
 }
 
-impl Places {
-    /// Holds `count` places from now on. If that is refused, it keeps what it had.
+impl Permits {
+    /// Holds `count` permits from now on. If that is refused, it keeps what it had.
     pub fn resize(&mut self, count: usize) -> Result<(), Status> {
         if count == self.count {
             return Ok(());
         }
-        let Shared { size, what, taken } = &*self.pool.0;
+        let Shared { size, what, taken } = &*self.quota.0;
         let mut taken = lock(taken);
         let total = taken.total - self.count + count;
         if total > *size {
@@ -86,7 +87,7 @@ impl Places {
     }
 }
 
-impl Drop for Places {
+impl Drop for Permits {
     fn drop(&mut self) {
         _ = self.resize(0);
     }
@@ -98,8 +99,8 @@ mod tests {
 
     #[test]
     fn one_identity_leaves_half_to_the_others() {
-        let pool = Pool::new(10, "seats");
-        let take = |name: &str, count| pool.take_as(Some(Subject::User(name.into())), count);
+        let quota = Quota::new(10, "seats");
+        let take = |name: &str, count| quota.take_as(Some(Subject::User(name.into())), count);
         let mut greedy = take("greedy", 5).unwrap();
         assert!(take("greedy", 1).unwrap_err().message().contains("5 seats at most"));
         assert!(greedy.resize(6).is_err());
@@ -107,11 +108,11 @@ mod tests {
         let other = take("other", 5).unwrap();
         assert!(take("late", 1).unwrap_err().message().contains("limit of 10 seats"));
         greedy.resize(4).unwrap();
-        assert_eq!(pool.taken(), 9);
+        assert_eq!(quota.taken(), 9);
         assert!(take("late", 1).is_ok());
 
         drop((greedy, other));
-        assert!(lock(&pool.0.taken).by_name.is_empty());
-        assert!(pool.take(&Caller::UNRESTRICTED, 10).is_ok());
+        assert!(lock(&quota.0.taken).by_name.is_empty());
+        assert!(quota.take(&Caller::UNRESTRICTED, 10).is_ok());
     }
 }
