@@ -4,7 +4,8 @@ use std::{error::Error, process::ExitCode};
 
 use clap::Parser;
 use readyline_serve::{
-    DeclaredCidrs, DialOptions, ListenOptions, Server, ServerAddress, TelemetryOptions, run_main,
+    DeclaredCidrs, DialOptions, ListenOptions, Server, ServerAddress, TelemetryOptions,
+    parse_flags, run_main,
 };
 
 use crate::{BackendTracker, TrackerOptions};
@@ -47,7 +48,7 @@ struct Flags {
 /// It is inline so that the binary with all three servers has one copy of their async code.
 #[inline]
 pub fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags: Flags = parse_flags();
     run_main("backend-tracker", &flags.telemetry.clone(), serve(flags))
 }
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use readyline_serve::{ListenOptions, Server, TelemetryOptions, run_main};
+use readyline_serve::{ListenOptions, Server, TelemetryOptions, parse_flags, run_main};
 
 /// Compiles container specs into probe plans and finds probes that cannot work. Keeps no state.
 #[derive(Debug, Parser)]
@@ -25,7 +25,7 @@ struct Options {
 /// It is inline so that the binary with all three servers has one copy of their async code.
 #[inline]
 pub fn main() -> ExitCode {
-    let options = Options::parse();
+    let options: Options = parse_flags();
     run_main("probe-planner", &options.telemetry, async {
         let mut server = Server::bind(&options.listen).await?;
         crate::add_to(&mut server);

@@ -26,13 +26,13 @@ use prometheus::{Registry, TextEncoder};
 use tower::layer::util::Stack;
 
 use self::otlp::Collector;
+pub(crate) use self::spans::inject;
 pub use self::{
-    logs::logs_are_json,
+    logs::{logs_are_json, report_error},
     meter::meter,
     options::TelemetryOptions,
     spans::{context_of, current_traceparent, is_tracing, tracer},
 };
-pub(crate) use self::{logs::report_fatal, spans::inject};
 use crate::health::Health;
 
 /// How long a process that is ending waits for the collector to take what is left.
