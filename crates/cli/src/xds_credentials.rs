@@ -114,6 +114,10 @@ impl XdsCredentials {
         let mut arguments = json!({
             "grpc.keepalive_time_ms": {"int_value": 10_000},
             "grpc.keepalive_timeout_ms": {"int_value": 5_000},
+            // By default gRPC stops pinging after two pings without data, as on an idle stream,
+            // and its newer releases wait a minute for a ping's answer whatever the timeout above.
+            "grpc.http2.max_pings_without_data": {"int_value": 0},
+            "grpc.http2.ping_timeout_ms": {"int_value": 5_000},
         });
         if let Some(name) = &self.server_name {
             arguments["grpc.ssl_target_name_override"] = json!({"string_value": name});
