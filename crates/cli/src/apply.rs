@@ -30,7 +30,9 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let Some(request) = planning::vet(planning::read_files(&self.files)?, &self.plan)? else {
+        let Some(request) =
+            planning::checked_request(planning::read_files(&self.files)?, &self.plan)?
+        else {
             print::note("nothing was applied");
             return Ok(ExitCode::FAILURE);
         };

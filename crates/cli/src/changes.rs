@@ -1,10 +1,6 @@
 //! Prints changes to backends, a line each, for `watch`, `up` and `demo`.
 
-use std::{
-    collections::HashMap,
-    io::{self, Write},
-    time::SystemTime,
-};
+use std::{collections::HashMap, io, time::SystemTime};
 
 use readyline_proto::{
     time::from_timestamp,
@@ -12,7 +8,10 @@ use readyline_proto::{
 };
 use serde::Serialize;
 
-use crate::print::{self, Format};
+use crate::{
+    output::json::{self, Layout},
+    print::{self, Format},
+};
 
 /// One line of `watch -o json`. Scripts rely on these names.
 #[derive(Serialize)]
@@ -63,7 +62,8 @@ impl Printer {
         let Backend { uid, workload, message, warnings, .. } = backend;
         let state = if backend.ready() { "routable" } else { "not routable" };
         let warnings: String = warnings.iter().map(|w| format!("; warning: {w}")).collect();
-        let text = format!("{workload}  {}  {state:12}  {message}{warnings}", place(backend));
+        let text =
+            format!("{workload}  {}  {state:12}  {message}{warnings}", name_and_address(backend));
         let last = if backend.ready() || backend.reason() == Reason::Removed {
             self.waiting_by_uid.remove(uid)
         } else {
@@ -93,11 +93,11 @@ fn print_json(backend: &Backend, time: SystemTime) -> anyhow::Result<()> {
         time: humantime::format_rfc3339_micros(time).to_string(),
     };
     // Standard output is line-buffered, so each line is flushed.
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&line)?)?)
+    Ok(json::write(&mut io::stdout(), &line, Layout::OneLine)?)
 }
 
 /// A backend's name and address, or whichever of them says it all.
-pub(crate) fn place(backend: &Backend) -> String {
+pub(crate) fn name_and_address(backend: &Backend) -> String {
     match backend.addresses.first() {
         None => backend.name.clone(),
         Some(ip) if *ip == backend.name => dial_address(backend),

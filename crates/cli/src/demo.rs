@@ -21,7 +21,7 @@ use crate::{
     planning::{self, PlanFlags},
     print::{self, Format},
     up::Services,
-    watch::Feed,
+    watch::Subscriber,
 };
 
 const MANIFEST: &str = include_str!("demo.yaml");
@@ -45,10 +45,10 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
         print::span(START_UP)
     ))?;
     print::line("")?;
-    let request = planning::vet(files, &PlanFlags::default())?;
+    let request = planning::checked_request(files, &PlanFlags::default())?;
     let mut running = throwaway_services()?.start(request, &[address.ip()], drop).await?;
-    let mut feed = Feed::new(running.remote()?, Scope::Everything)?;
-    feed.quiet = true;
+    let mut subscriber = Subscriber::new(running.remote()?, Scope::Everything)?;
+    subscriber.quiet = true;
     let mut printer = Printer::new(Format::Text);
 
     let backend = async {
@@ -59,7 +59,7 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     };
     let router = async {
         loop {
-            let changed = feed.next().await?;
+            let changed = subscriber.next().await?;
             let heard = Instant::now();
             printer.print(&changed)?;
             if changed.iter().any(Backend::ready) {

@@ -4,14 +4,14 @@ mod apply;
 mod backend;
 mod changes;
 mod demo;
+mod explicit_flags;
 mod history;
+mod output;
 mod planning;
 mod print;
 mod remote;
 mod revisions;
 mod status;
-mod text;
-mod typed;
 mod up;
 mod watch;
 mod why;
@@ -26,7 +26,7 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
-use readyline_serve::{error_chain, parse_flags, telemetry::logs_are_json};
+use readyline_serve::{error_chain, parse_flags, telemetry::report_error};
 
 #[cfg(feature = "mimalloc")]
 #[global_allocator]
@@ -91,12 +91,8 @@ fn run_command() -> ExitCode {
     match run(parse_flags::<Cli>().command) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) if logs_are_json() => {
-            tracing::error!("{}", error_chain(&*error));
-            ExitCode::from(COULD_NOT_RUN)
-        }
         Err(error) => {
-            print::note(format_args!("error: {}", error_chain(&*error)));
+            report_error(&error_chain(&*error));
             ExitCode::from(COULD_NOT_RUN)
         }
     }

@@ -1,4 +1,4 @@
-//! How the verbs that talk to a server print. Everything passes through `text::clean` or JSON.
+//! How the verbs that talk to a server print. Everything is escaped.
 
 use std::{
     fmt::Display,
@@ -7,9 +7,13 @@ use std::{
 };
 
 use readyline_proto::time::{Timestamp, from_timestamp};
+use readyline_serve::escape;
 use serde::Serialize;
 
-use crate::text::clean;
+use crate::output::{
+    json::{self, Layout},
+    table::{self, Cell},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -36,7 +40,7 @@ pub(crate) struct OutputFlag {
 
 /// A line on standard output.
 pub(crate) fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", clean(&text.to_string()))
+    writeln!(io::stdout(), "{}", escape::text(&text.to_string()))
 }
 
 /// A line on standard error, which is not worth failing for.
@@ -44,7 +48,7 @@ pub(crate) fn note(text: impl Display) {
     if readyline_serve::telemetry::logs_are_json() {
         tracing::info!("{text}");
     } else {
-        _ = writeln!(io::stderr(), "{}", clean(&text.to_string()));
+        _ = writeln!(io::stderr(), "{}", escape::text(&text.to_string()));
     }
 }
 
@@ -54,7 +58,7 @@ pub(crate) fn nothing(what: &str, within: Option<impl Display>) {
 }
 
 pub(crate) fn json(message: &impl Serialize) -> anyhow::Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(message)?)?)
+    Ok(json::write(&mut io::stdout(), message, Layout::Indented)?)
 }
 
 /// Aligned columns under a header, with `indent` before each line.
@@ -63,21 +67,9 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows: Vec<[String; N]> = [header.map(str::to_owned)]
-        .into_iter()
-        .chain(rows.into_iter().map(|row| row.map(|cell| clean(&cell).into_owned())))
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
-    });
+    let rows = rows.into_iter().map(|row| row.map(|cell| Cell::plain(&cell)));
     let mut out = io::BufWriter::new(io::stdout().lock());
-    for row in &rows {
-        let pad = |(cell, width): (&String, usize)| {
-            cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
-        };
-        let cells: String = row.iter().zip(widths).map(pad).collect();
-        writeln!(out, "{indent}{}", cells.trim_end())?;
-    }
+    table::write(&mut out, indent, [header.map(Cell::plain)].into_iter().chain(rows))?;
     out.flush()
 }
 

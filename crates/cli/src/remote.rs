@@ -13,7 +13,7 @@ use readyline_proto::{
 use readyline_serve::{Channel, DialOptions, ServerAddress};
 use tonic::{Code, Status, transport::Endpoint};
 
-use crate::typed::Typed;
+use crate::explicit_flags::ExplicitFlags;
 
 /// Above the time that a server gives the planner for the largest request.
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -22,7 +22,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(90);
 #[command(next_help_heading = "Server")]
 pub(crate) struct ServerFlags {
     #[command(flatten)]
-    typed: Typed,
+    explicit: ExplicitFlags,
 
     /// Where Readyline listens
     #[arg(
@@ -69,7 +69,8 @@ impl ServerFlags {
 
     /// One service's own address comes before `--server`, but a variable never beats a typed flag.
     fn address<'a>(&'a self, field: &str, own: Option<&'a ServerAddress>) -> &'a ServerAddress {
-        own.filter(|_| self.typed.has(field) || !self.typed.has("server")).unwrap_or(&self.server)
+        own.filter(|_| self.explicit.has(field) || !self.explicit.has("server"))
+            .unwrap_or(&self.server)
     }
 
     pub(crate) fn tracker(&self) -> (BackendTrackerClient<Channel>, Remote) {

@@ -28,7 +28,7 @@ use crate::{
     planning::{self, PlanFlags},
     print::{self, Format, OutputFlag},
     remote::{Remote, state_client},
-    watch::Feed,
+    watch::Subscriber,
 };
 
 /// Run the three services in one process, and print changes as `watch` does
@@ -84,7 +84,7 @@ impl Up {
         }
         let mut request: Option<RegisterRevisionRequest> = None;
         if !self.files.is_empty() {
-            request = planning::vet(planning::read_files(&self.files)?, &self.plan)?;
+            request = planning::checked_request(planning::read_files(&self.files)?, &self.plan)?;
             if request.is_none() {
                 print::note("nothing was applied, and no server was started");
                 return Ok(ExitCode::FAILURE);
@@ -188,12 +188,13 @@ impl Running {
 fn print_in_background(running: &Running, format: Format) -> anyhow::Result<()> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let subscription = Subscription::over([running.in_process.clone().into()], Scope::Everything);
-    let (mut feed, synced) = (Feed::of(subscription, running.remote()?), running.synced.clone());
+    let (mut subscriber, synced) =
+        (Subscriber::of(subscription, running.remote()?), running.synced.clone());
     let print_all = async move {
         synced.await;
-        feed.quiet = true;
+        subscriber.quiet = true;
         let mut printer = Printer::new(format);
-        while let Ok(changed) = feed.next().await {
+        while let Ok(changed) = subscriber.next().await {
             if printer.print(&changed).is_err() {
                 break;
             }

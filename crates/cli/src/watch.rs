@@ -55,15 +55,15 @@ impl Watch {
             (None, Some(namespace)) => Scope::Namespace(namespace),
             (None, None) => Scope::Everything,
         };
-        let mut feed = Feed::new(self.server.tracker().1, scope)?;
-        let mut changed = feed.next().await?;
+        let mut subscriber = Subscriber::new(self.server.tracker().1, scope)?;
+        let mut changed = subscriber.next().await?;
         if changed.is_empty() {
             print::note("no backends yet");
         }
         let mut printer = Printer::new(self.output.output);
         loop {
             printer.print(&changed)?;
-            changed = feed.next().await?;
+            changed = subscriber.next().await?;
         }
     }
 }
@@ -71,16 +71,21 @@ impl Watch {
 impl Wait {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { workload, timeout, server } = self;
-        let mut feed = Feed::new(server.tracker().1, Scope::Workload(workload.clone()))?;
-        feed.quiet = true;
-        if let Ok(backend) = tokio::time::timeout(Duration::from(timeout), feed.routable()).await {
+        let mut subscriber =
+            Subscriber::new(server.tracker().1, Scope::Workload(workload.clone()))?;
+        subscriber.quiet = true;
+        if let Ok(backend) =
+            tokio::time::timeout(Duration::from(timeout), subscriber.routable()).await
+        {
             print::line(dial_address(&backend?))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let cause = match (&feed.trouble, feed.subscription.backends().next()) {
-            (Some(trouble), _) => trouble.clone(),
+        let cause = match (&subscriber.last_error, subscriber.subscription.backends().next()) {
+            (Some(last_error), _) => last_error.clone(),
             (None, Some(backend)) => format!("{}: {}", backend.name, backend.message),
-            (None, None) if feed.subscription.is_stale() => "the tracker has no verdict yet".into(),
+            (None, None) if subscriber.subscription.is_stale() => {
+                "the tracker has no verdict yet".into()
+            }
             (None, None) => "it has no backends".to_owned(),
         };
         print::note(format_args!("error: {workload} is not routable after {timeout}: {cause}"));
@@ -89,22 +94,22 @@ impl Wait {
 }
 
 /// A subscription that tells the user, once, when it has lost its tracker.
-pub(crate) struct Feed {
+pub(crate) struct Subscriber {
     subscription: Subscription,
     remote: Remote,
     /// Why there is no stream.
-    trouble: Option<String>,
+    last_error: Option<String>,
     /// Says nothing on standard error.
     pub(crate) quiet: bool,
 }
 
-impl Feed {
+impl Subscriber {
     pub(crate) fn new(remote: Remote, scope: Scope) -> anyhow::Result<Self> {
         Ok(Self::of(remote.subscribe(scope)?, remote))
     }
 
     pub(crate) fn of(subscription: Subscription, remote: Remote) -> Self {
-        Self { subscription, remote, trouble: None, quiet: false }
+        Self { subscription, remote, last_error: None, quiet: false }
     }
 
     /// The next backends to be new, changed or gone. Empty for a snapshot that changes nothing.
@@ -113,17 +118,17 @@ impl Feed {
             let update = self.subscription.next().await;
             match update.map_err(|refused| self.remote.failure(refused.status()))? {
                 Update::Changed(changed) => {
-                    if self.trouble.take().is_some() {
+                    if self.last_error.take().is_some() {
                         self.note("connected");
                     }
                     return Ok(changed);
                 }
                 Update::Interrupted(status) => {
-                    let trouble = self.remote.failure(&status).to_string();
-                    if self.trouble.is_none() {
-                        self.note(&format!("retrying: {trouble}"));
+                    let last_error = self.remote.failure(&status).to_string();
+                    if self.last_error.is_none() {
+                        self.note(&format!("retrying: {last_error}"));
                     }
-                    self.trouble = Some(trouble);
+                    self.last_error = Some(last_error);
                 }
                 _ if self.subscription.is_stale() => self.note(STALE),
                 _ => self.note("the tracker is up to date again"),

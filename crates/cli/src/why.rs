@@ -11,7 +11,7 @@ use readyline_proto::{
 };
 
 use crate::{
-    changes::place,
+    changes::name_and_address,
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
     watch::STALE,
@@ -83,7 +83,7 @@ fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
     let is_declared = backend.source() == BackendSource::Declared;
     let state = if backend.ready() { "routable" } else { "not routable" };
     print::line("")?;
-    print::line(format_args!("{} is {state}: {}", place(&backend), backend.message))?;
+    print::line(format_args!("{} is {state}: {}", name_and_address(&backend), backend.message))?;
     for warning in &backend.warnings {
         print::line(format_args!("  warning: {warning}"))?;
     }

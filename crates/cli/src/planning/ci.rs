@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use readyline_probe_planner::Code;
 use readyline_proto::v1::{CompileResponse, Diagnostic, Severity};
+use readyline_serve::escape;
 use serde_json::{Value, json};
 
-use super::{diagnostics, output::inert};
+use super::verdict::diagnostics;
 
 const SARIF_SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -30,7 +31,7 @@ pub(super) fn write_annotation(out: &mut dyn Write, diagnostic: &Diagnostic) -> 
         Severity::Warning => "warning",
         _ => "notice",
     };
-    let data = |text: &str| inert(text).replace('%', "%25");
+    let data = |text: &str| escape::text(text).replace('%', "%25");
     let file = data(path(diagnostic)).replace(':', "%3A").replace(',', "%2C");
     let Diagnostic { line, column, code, .. } = diagnostic;
     writeln!(

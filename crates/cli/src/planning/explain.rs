@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use readyline_probe_planner::{Code, Level};
 
-use super::table::BOLD;
+use crate::output::style::BOLD;
 
 const WIDTH: usize = 100;
 

@@ -5,24 +5,28 @@ mod explain;
 mod files;
 mod flags;
 mod mask;
-mod output;
 mod pods;
+mod report;
 mod snippet;
-mod table;
 mod timeline;
+mod verdict;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::bail;
 pub(crate) use files::read_files;
 pub(crate) use flags::PlanFlags;
-use output::Colour;
-use readyline_probe_planner::{Code, Level};
+use readyline_probe_planner::Code;
 use readyline_proto::v1::{
-    CompileRequest, CompileResponse, Diagnostic, ManifestFile, RegisterRevisionRequest,
-    RenderRequest, Severity,
+    CompileRequest, CompileResponse, ManifestFile, RegisterRevisionRequest, RenderRequest, Severity,
 };
 use snippet::Snippets;
+use verdict::{Verdict, diagnostics};
+
+use crate::output::{
+    json::{self, Layout},
+    stdout::{Colour, to_stdout},
+};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -96,7 +100,7 @@ impl Command {
             Self::Plan { input, output } => plan(&input, output),
             Self::Render { input, output } => render(&input, output),
             Self::Explain { code, markdown } => {
-                output::to_stdout(Colour::WhereWanted, |out| match code {
+                to_stdout(Colour::WhereWanted, |out| match code {
                     Some(code) => explain::write_one(out, code),
                     None if markdown => explain::write_manual(out),
                     None => explain::write_list(out),
@@ -115,19 +119,19 @@ fn plan(input: &Input, format: PlanFormat) -> anyhow::Result<ExitCode> {
     snippets.print_to_stderr(&response.diagnostics);
     let is_for_people = matches!(format, PlanFormat::Text | PlanFormat::Diagnostics);
     let colour = if is_for_people { Colour::WhereWanted } else { Colour::NoneWritten };
-    output::to_stdout(colour, |out| match format {
-        PlanFormat::Text => table::write_report(out, &response, &mut snippets),
-        PlanFormat::Json => output::write_json(out, &response),
+    to_stdout(colour, |out| match format {
+        PlanFormat::Text => report::write_report(out, &response, &mut snippets),
+        PlanFormat::Json => json::write(out, &response, Layout::Indented),
         PlanFormat::Diagnostics => {
             let mut found = response.workloads.iter().flat_map(|workload| &workload.diagnostics);
             found.try_for_each(|diagnostic| snippets.write(out, diagnostic))?;
-            table::write_summary(out, &response)
+            report::write_summary(out, &response)
         }
-        PlanFormat::Sarif => output::write_json(out, &ci::sarif(&response)),
+        PlanFormat::Sarif => json::write(out, &ci::sarif(&response), Layout::Indented),
         PlanFormat::Github => {
             diagnostics(&response)
                 .try_for_each(|diagnostic| ci::write_annotation(out, diagnostic))?;
-            table::write_summary(out, &response)
+            report::write_summary(out, &response)
         }
     })?;
     Ok(verdict.into())
@@ -140,7 +144,7 @@ fn render(input: &Input, format: RenderFormat) -> anyhow::Result<ExitCode> {
     Snippets::new(&request.files).print_to_stderr(&response.diagnostics);
     let verdict = Verdict::of(&response.diagnostics, input.flags.strict);
     if verdict == Verdict::Fine || !response.pods_json.is_empty() {
-        output::to_stdout(Colour::NoneWritten, |out| match format {
+        to_stdout(Colour::NoneWritten, |out| match format {
             RenderFormat::Yaml => pods::write_yaml(out, &response.pods_json),
             RenderFormat::Json => pods::write_json(out, &response.pods_json),
         })?;
@@ -150,7 +154,7 @@ fn render(input: &Input, format: RenderFormat) -> anyhow::Result<ExitCode> {
 
 /// Plans `files` here, and prints their errors and warnings to standard error. Returns the request
 /// that registers them, or `None` if they mean exit status 1.
-pub(crate) fn vet(
+pub(crate) fn checked_request(
     files: Vec<ManifestFile>,
     flags: &PlanFlags,
 ) -> anyhow::Result<Option<RegisterRevisionRequest>> {
@@ -164,7 +168,7 @@ pub(crate) fn vet(
         Verdict::Fine if response.workloads.is_empty() => {
             bail!(
                 "the input holds no workload, only {}",
-                table::counted(response.skipped_objects as usize, "other object")
+                report::counted(response.skipped_objects as usize, "other object")
             )
         }
         Verdict::Fine => {
@@ -176,9 +180,9 @@ pub(crate) fn vet(
 /// Prints the plan of each workload in `files`, without diagnostics.
 pub(crate) fn print_plans(files: Vec<ManifestFile>) -> anyhow::Result<()> {
     let (_, response) = compile(files, &PlanFlags::default())?;
-    output::to_stdout(Colour::WhereWanted, |out| {
+    to_stdout(Colour::WhereWanted, |out| {
         response.workloads.iter().try_for_each(|workload| {
-            table::write_plan(out, workload)?;
+            report::write_plan(out, workload)?;
             writeln!(out)
         })
     })
@@ -191,41 +195,4 @@ fn compile(
     let request = CompileRequest { files, options: Some(flags.options()), include_models: false };
     let response = readyline_probe_planner::compile(&request)?;
     Ok((request.files, response))
-}
-
-fn diagnostics(response: &CompileResponse) -> impl Iterator<Item = &Diagnostic> {
-    response
-        .diagnostics
-        .iter()
-        .chain(response.workloads.iter().flat_map(|workload| &workload.diagnostics))
-}
-
-/// The exit status that some diagnostics call for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Verdict {
-    Fine = 0,
-    Failed = 1,
-    Unreadable = 2,
-}
-
-impl Verdict {
-    fn of<'d>(diagnostics: impl IntoIterator<Item = &'d Diagnostic>, strict: bool) -> Self {
-        let verdict = |diagnostic: &Diagnostic| match diagnostic.severity() {
-            _ if Code::named(&diagnostic.code)
-                .is_some_and(|code| code.level() == Level::Unreadable) =>
-            {
-                Self::Unreadable
-            }
-            Severity::Error => Self::Failed,
-            Severity::Warning if strict => Self::Failed,
-            _ => Self::Fine,
-        };
-        diagnostics.into_iter().map(verdict).max().unwrap_or(Self::Fine)
-    }
-}
-
-impl From<Verdict> for ExitCode {
-    fn from(verdict: Verdict) -> Self {
-        Self::from(verdict as u8)
-    }
 }

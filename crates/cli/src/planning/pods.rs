@@ -5,24 +5,27 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer, ser::Error};
 use serde_json::Value;
 
-use super::output;
+use crate::output::{
+    json::{self, Layout},
+    yaml,
+};
 
 pub(super) fn write_yaml(out: &mut dyn Write, pods_json: &[String]) -> io::Result<()> {
     for (index, pod) in pods_json.iter().enumerate() {
         if index > 0 {
             writeln!(out, "---")?;
         }
-        output::write_yaml(out, &serde_json::from_str(pod)?, 0)?;
+        yaml::write(out, &serde_json::from_str(pod)?, 0)?;
     }
     Ok(())
 }
 
 pub(super) fn write_json(out: &mut dyn Write, pods_json: &[String]) -> io::Result<()> {
     match pods_json {
-        [only] => output::write_json(out, &Pod(only)),
+        [only] => json::write(out, &Pod(only), Layout::Indented),
         _ => {
             let items = pods_json.iter().map(|pod| Pod(pod)).collect();
-            output::write_json(out, &List { api_version: "v1", kind: "List", items })
+            json::write(out, &List { api_version: "v1", kind: "List", items }, Layout::Indented)
         }
     }
 }

@@ -9,8 +9,9 @@ use std::{
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Padding, Renderer, Snippet};
 use readyline_probe_planner::file_text;
 use readyline_proto::v1::{Diagnostic, ManifestFile, Severity};
+use readyline_serve::escape;
 
-use super::{mask::masked, output::inert};
+use super::mask::masked;
 
 /// How much of a line is shown on each side of the place. A whole file of JSON can be one line.
 const CONTEXT_BYTES: usize = 120;
@@ -51,13 +52,14 @@ impl<'f> Snippets<'f> {
             _ => Level::NOTE,
         };
         let (line, column) = (diagnostic.line as usize, diagnostic.column as usize);
-        let origin = Origin::path(inert(&diagnostic.file)).line(line).char_column(column);
-        let mut group =
-            Group::with_title(level.primary_title(inert(&diagnostic.message)).id(&diagnostic.code));
+        let origin = Origin::path(escape::text(&diagnostic.file)).line(line).char_column(column);
+        let mut group = Group::with_title(
+            level.primary_title(escape::text(&diagnostic.message)).id(&diagnostic.code),
+        );
         group = match self.lines(&diagnostic.file).and_then(|lines| lines.around(line, column)) {
             Some((before, after)) => {
-                let start = inert(before).len();
-                let source = inert(&[before, after].concat()).into_owned();
+                let start = escape::text(before).len();
+                let source = escape::text(&[before, after].concat()).into_owned();
                 let start = source.floor_char_boundary(start);
                 let word =
                     source[start..].split([' ', ':', ',', '}', ']']).next().unwrap_or_default();
@@ -65,7 +67,7 @@ impl<'f> Snippets<'f> {
                 let snippet = Snippet::source(source).line_start(line).annotation(mark);
                 // The renderer would count its column from the start of a cut line.
                 if before.chars().count() + 1 == column {
-                    group.element(snippet.path(inert(&diagnostic.file)))
+                    group.element(snippet.path(escape::text(&diagnostic.file)))
                 } else {
                     group.element(origin).element(snippet)
                 }
@@ -73,9 +75,10 @@ impl<'f> Snippets<'f> {
             None => group.element(origin).element(Padding),
         };
         if !diagnostic.path.is_empty() {
-            group = group.element(Level::NOTE.with_name("at").message(inert(&diagnostic.path)));
+            group =
+                group.element(Level::NOTE.with_name("at").message(escape::text(&diagnostic.path)));
         }
-        group = group.element(Level::HELP.with_name("fix").message(inert(&diagnostic.fix)));
+        group = group.element(Level::HELP.with_name("fix").message(escape::text(&diagnostic.fix)));
         writeln!(out, "{}\n", Renderer::styled().render(&[group]))
     }
 

@@ -4,11 +4,9 @@ use std::io::{self, Write};
 
 use anstyle::Style;
 use readyline_proto::v1::{TimeRange, Timeline};
+use readyline_serve::escape;
 
-use super::{
-    output::inert,
-    table::{DIM, KUBELET, TRACKER},
-};
+use crate::output::style::{DIM, KUBELET, TRACKER};
 
 const WIDTH: usize = 32;
 const NUDGED: &str = "Kubernetes, nudged";
@@ -34,7 +32,7 @@ pub(super) fn draw(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
         });
         let (wait, bar, rest) = ("·".repeat(first), "█".repeat(end - first), WIDTH - end);
         let words = match timeline.no_nudge_gain.as_str() {
-            why if label == NUDGED && !why.is_empty() => format!("no gain: {}", inert(why)),
+            why if label == NUDGED && !why.is_empty() => format!("no gain: {}", escape::text(why)),
             _ => in_words(range),
         };
         writeln!(

@@ -4,15 +4,15 @@ use clap::{ArgMatches, Args, Command, Error, FromArgMatches, Id, parser::ValueSo
 
 /// Flatten it before the fields that it is asked about, since parsing a field consumes its match.
 #[derive(Clone, Debug)]
-pub(crate) struct Typed(Vec<Id>);
+pub(crate) struct ExplicitFlags(Vec<Id>);
 
-impl Typed {
+impl ExplicitFlags {
     pub(crate) fn has(&self, field: &str) -> bool {
         self.0.iter().any(|id| id == field)
     }
 }
 
-impl FromArgMatches for Typed {
+impl FromArgMatches for ExplicitFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
         let is_typed =
             |id: &&Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine);
@@ -24,7 +24,7 @@ impl FromArgMatches for Typed {
     }
 }
 
-impl Args for Typed {
+impl Args for ExplicitFlags {
     fn augment_args(command: Command) -> Command {
         command
     }

@@ -2,21 +2,17 @@
 
 use std::io::{self, Write};
 
-use anstyle::{AnsiColor, Style};
 use readyline_model::gate;
 use readyline_proto::v1::{
-    CompileResponse, EarlyRouting, Judge, Plan, Probe, Severity, WorkloadPlan,
+    CompileResponse, EarlyRouting, Gate, Judge, Plan, Probe, Severity, WorkloadPlan,
 };
+use readyline_serve::escape;
 
-use super::{diagnostics, output::inert, snippet::Snippets, timeline};
-
-pub(super) const BOLD: Style = Style::new().bold();
-pub(super) const DIM: Style = Style::new().dimmed();
-pub(super) const TRACKER: Style = AnsiColor::Green.on_default();
-pub(super) const KUBELET: Style = AnsiColor::Yellow.on_default();
-const REFUSED: Style = AnsiColor::Red.on_default().bold();
-/// One long path must not widen every row of a table.
-const WIDEST_CELL: usize = 80;
+use super::{snippet::Snippets, timeline, verdict::diagnostics};
+use crate::output::{
+    style::{BOLD, DIM, KUBELET, REFUSED, TRACKER},
+    table::{self, Cell},
+};
 
 /// Each workload's plan and diagnostics, and a line that sums them up.
 pub(super) fn write_report(
@@ -67,8 +63,8 @@ pub(super) fn write_plan(out: &mut dyn Write, workload: &WorkloadPlan) -> io::Re
     writeln!(
         out,
         "{BOLD}{}{BOLD:#}  {DIM}{}:{}{DIM:#}",
-        inert(&title),
-        inert(&workload.file),
+        escape::text(&title),
+        escape::text(&workload.file),
         workload.line
     )?;
     let Some(plan) = &workload.plan else {
@@ -105,39 +101,22 @@ fn early_routing(plan: &Plan) -> &'static str {
 }
 
 fn write_gates(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
-    let gates = || plan.gates.iter().chain(&plan.liveness_checks);
-    let rows: Vec<[String; 3]> = gates()
-        .map(|gate| {
-            [
-                inert(&gate.id).into_owned(),
-                inert(&gate::describe(gate)).into_owned(),
-                gate.probe.as_ref().map(timing).unwrap_or_default(),
-            ]
-        })
-        .collect();
-    let headings = ["GATE", "CHECK", "TIMING"];
-    let [a, b, c] = [0, 1, 2].map(|column| {
-        let widths = rows.iter().map(|row| row[column].chars().count());
-        widths.fold(headings[column].len(), usize::max).min(WIDEST_CELL)
-    });
-    writeln!(
-        out,
-        "  {DIM}{:a$}  {:b$}  {:c$}  JUDGE    WHY{DIM:#}",
-        headings[0], headings[1], headings[2]
-    )?;
-    for (gate, [id, check, timing]) in gates().zip(&rows) {
-        let (judge, style) = if gate.judge() == Judge::Tracker {
-            ("tracker", TRACKER)
-        } else {
-            ("kubelet", KUBELET)
-        };
-        writeln!(
-            out,
-            "  {id:a$}  {check:b$}  {timing:c$}  {style}{judge}{style:#}  {DIM}{}{DIM:#}",
-            gate.reason
-        )?;
-    }
-    Ok(())
+    let header = ["GATE", "CHECK", "TIMING", "JUDGE", "WHY"].map(|text| Cell::styled(text, DIM));
+    let rows = plan.gates.iter().chain(&plan.liveness_checks).map(gate_row);
+    table::write(out, "  ", [header].into_iter().chain(rows))
+}
+
+fn gate_row(gate: &Gate) -> [Cell; 5] {
+    [
+        Cell::plain(&gate.id),
+        Cell::plain(&gate::describe(gate)),
+        Cell::plain(&gate.probe.as_ref().map(timing).unwrap_or_default()),
+        match gate.judge() {
+            Judge::Tracker => Cell::styled("tracker", TRACKER),
+            _ => Cell::styled("kubelet", KUBELET),
+        },
+        Cell::styled(&gate.reason, DIM),
+    ]
 }
 
 fn timing(probe: &Probe) -> String {
