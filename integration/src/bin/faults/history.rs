@@ -36,6 +36,14 @@ pub(crate) enum Event {
     BlackoutBegan,
     /// They are still down. This Pod was created meanwhile, and given time to be routed.
     BlackoutEnding(String),
+    /// The trackers are paused, and the API server says that this early Pod is Ready.
+    ReadyInPause(String),
+    /// The trackers are paused, this starting Pod is gone, and something answers at its address.
+    ReplacedInPause(String),
+    /// The trackers are paused, and this declared backend is up within its startup allowance.
+    UpInPause(String),
+    /// The trackers have had their time to catch up after a long pause.
+    CaughtUp,
     /// The run is over, and declared backends close without further notice.
     Stopping,
     /// A service ended unasked, or badly when asked.
@@ -45,7 +53,7 @@ pub(crate) enum Event {
     Writing(Change),
     Acknowledged(Change),
 
-    /// A watcher starts afresh, without a token.
+    /// A watcher lists from the start, without a token.
     Listing {
         watcher: usize,
     },
@@ -79,6 +87,12 @@ pub(crate) enum Event {
         state: State,
     },
     Stale(Router, bool),
+    /// Sent on a stream that stays open through a long pause.
+    Streamed {
+        tracker: usize,
+        name: String,
+        state: State,
+    },
 }
 
 /// What becomes of one stored object. No two writes make the same change.
@@ -107,6 +121,8 @@ pub(crate) enum State {
     Waiting,
     Early,
     Ready,
+    /// Its startup probe is said to have failed for good.
+    Held,
     Gone,
 }
 

@@ -3,6 +3,7 @@
 mod check;
 mod clients;
 mod history;
+mod long_pause;
 mod report;
 mod run;
 mod schedule;
@@ -20,7 +21,7 @@ struct Flags {
     /// Decides the faults and their order
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How many to inject. The default has every kind on every sort of target
+    /// How many to inject. The default has every kind on every sort of target, and a long pause
     #[arg(long, value_name = "N", default_value_t = schedule::ONE_OF_EACH)]
     faults: usize,
     /// Fail if the trackers take longer than this to agree
@@ -37,7 +38,7 @@ struct Flags {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
-    // Leaving by this door ends every process, paused or not.
+    // Dropping the run kills every process that it started, paused or not.
     tokio::select! {
         passed = execute(Flags::parse()) => Ok(u8::from(!passed?).into()),
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),

@@ -21,15 +21,16 @@ use crate::{
     clients::{
         self,
         pods::{Pods, Shape},
-        watcher::{Habit, Watcher},
+        watcher::{Behaviour, Watcher},
         writer::Writer,
     },
     history::{Event, History, Router, State},
+    long_pause::LongPause,
     schedule::{self, Fault, Round},
     system::{Injected, System},
 };
 
-const WATCHERS: [Habit; 3] = [Habit::Stays, Habit::Hops, Habit::Relists];
+const WATCHERS: [Behaviour; 3] = [Behaviour::Stays, Behaviour::Hops, Behaviour::Relists];
 /// The Pod that lasts the whole run.
 const ANCHOR: &str = "anchor";
 
@@ -75,6 +76,11 @@ impl Run {
             match round {
                 Round::Storm(faults) => _ = join_all(faults.iter().map(|f| self.suffer(*f))).await,
                 Round::Blackout { down, restart } => self.black_out(number, down, *restart).await?,
+                Round::LongPause(pauses) => {
+                    let writer = self.writer();
+                    let Self { system, pods, history, .. } = &*self;
+                    LongPause { system, pods, history, round: number }.run(pauses, writer).await?;
+                }
             }
             self.system.supervise().await;
             self.history.record(Event::Healed);
@@ -108,10 +114,10 @@ impl Run {
 
     fn start_workers(&mut self) {
         // The long-lived outlast any delay that the agreement allows.
-        for (lane, life_millis) in [0..1_500, 500..4_000, 6_000..20_000].into_iter().enumerate() {
+        for (worker, life_millis) in [0..1_500, 500..4_000, 6_000..20_000].into_iter().enumerate() {
             let (writer, rng) = (self.writer(), self.rng.fork());
             self.workers.spawn(writer.start_backends(life_millis.clone()));
-            self.workers.spawn(self.pods.clone().start_pods(lane, life_millis, rng));
+            self.workers.spawn(self.pods.clone().start_pods(worker, life_millis, rng));
         }
         for writer in [self.writer(), self.writer(), self.writer()] {
             self.workers.spawn(writer.churn());
@@ -123,10 +129,14 @@ impl Run {
     }
 
     /// Returns once each has listed the store.
-    async fn start_watchers(&mut self, first_id: usize, habits: &[Habit]) -> anyhow::Result<()> {
+    async fn start_watchers(
+        &mut self,
+        first_id: usize,
+        behaviours: &[Behaviour],
+    ) -> anyhow::Result<()> {
         let (mut cursor, mut listing) = (self.history.end(), HashSet::new());
-        for (id, &habit) in (first_id..).zip(habits) {
-            let watcher = Watcher::new(id, habit, self.rng.fork(), self.history.clone());
+        for (id, &behaviour) in (first_id..).zip(behaviours) {
+            let watcher = Watcher::new(id, behaviour, self.rng.fork(), self.history.clone());
             self.observers.spawn(watcher.run(self.system.stores()));
             listing.insert(id);
         }
@@ -177,12 +187,12 @@ impl Run {
         routed.await
     }
 
-    /// Lists each replica afresh, and then sends one last backend through the lasting watches.
+    /// Lists each replica from the start, and then sends one last backend through the lasting watches.
     async fn read_back(&mut self) -> anyhow::Result<()> {
         self.history.record(Event::Stopping);
         self.workers.shutdown().await;
         let first_id = WATCHERS.len();
-        self.start_watchers(first_id, &[Habit::Stays; 2]).await?;
+        self.start_watchers(first_id, &[Behaviour::Stays; 2]).await?;
         let mut cursor = self.history.end();
         let fence = timeout(PATIENCE, self.writer().start()).await.context("no last write")?;
         let suffix = format!("/{}", fence.app.ip);

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use self::{Kind::*, Target::*};
 
-/// A blackout, and then every kind on every sort of target.
-pub(crate) const ONE_OF_EACH: usize = BLACKOUT_FAULTS + 23;
+/// A blackout, a long pause, and then every kind on every sort of target.
+pub(crate) const ONE_OF_EACH: usize = BLACKOUT_FAULTS + LONG_PAUSE_FAULTS + 23;
+const LONG_PAUSE_FAULTS: usize = 2;
 const BLACKOUT_FAULTS: usize = 4;
 const STORM_FAULTS: usize = 24;
 /// With restarts, faults last longer than this on average, so most overlap another.
@@ -18,6 +19,11 @@ const SHORT_MILLIS: Range<u64> = 50..1_000;
 const LONG_MILLIS: Range<u64> = 2_500..14_000;
 /// Beyond the 45 s after which a tracker gives up on a silent watch of Pods.
 const SILENCE_MILLIS: u64 = 48_000;
+/// Long pauses take these in turn. All outlast the deadlines of the round's backends, the second
+/// also a watch of Pods and the limit on its silence, and the third may outlast the watch.
+const LONG_PAUSE_MILLIS: [Range<u64>; 3] = [10_000..16_000, 46_000..60_000, 16_000..36_000];
+/// That makes three in 1,000 faults, which add about two minutes.
+const ROUNDS_PER_LONG_PAUSE: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Kind {
@@ -56,7 +62,7 @@ impl Target {
     }
 
     /// The others answer SIGTERM by waiting for their clients to leave.
-    fn suffers(self, kind: Kind) -> bool {
+    fn can_suffer(self, kind: Kind) -> bool {
         kind != Terminate || !matches!(self, Postgres | ApiServer)
     }
 }
@@ -81,6 +87,8 @@ pub(crate) enum Round {
         down: [Fault; 3],
         restart: Fault,
     },
+    /// Both trackers are paused for the same long time, while their backends change.
+    LongPause([Fault; LONG_PAUSE_FAULTS]),
 }
 
 impl Round {
@@ -88,6 +96,7 @@ impl Round {
         match self {
             Self::Storm(faults) => faults.clone(),
             Self::Blackout { down, restart } => [&down[..], &[*restart]].concat(),
+            Self::LongPause(pauses) => pauses.to_vec(),
         }
     }
 }
@@ -98,12 +107,15 @@ pub(crate) fn rounds(seed: u64, faults: usize) -> Vec<Round> {
     while left > 0 {
         let round = if rounds.len() % 4 == 0 && left >= BLACKOUT_FAULTS {
             blackout(rng, rounds.is_empty())
+        } else if rounds.len() % ROUNDS_PER_LONG_PAUSE == 1 && left >= LONG_PAUSE_FAULTS {
+            long_pause(rng, rounds.len() / ROUNDS_PER_LONG_PAUSE)
         } else {
             let mut faults = storm(rng, left.min(STORM_FAULTS), &mut deck);
             if rounds.len() % 20 == 10 {
                 let target =
                     if rounds.len() % 40 == 10 { Tracker(rng.usize(..2)) } else { ApiServer };
-                faults[0] = Fault { lasts_millis: SILENCE_MILLIS, ..whole(BlackHole, target) };
+                faults[0] =
+                    Fault { lasts_millis: SILENCE_MILLIS, ..on_all_links(BlackHole, target) };
             }
             Round::Storm(faults)
         };
@@ -113,7 +125,7 @@ pub(crate) fn rounds(seed: u64, faults: usize) -> Vec<Round> {
     rounds
 }
 
-fn whole(kind: Kind, target: Target) -> Fault {
+fn on_all_links(kind: Kind, target: Target) -> Fault {
     Fault { kind, target, link: None, after_millis: 0, lasts_millis: 0 }
 }
 
@@ -122,7 +134,9 @@ fn deck(rng: &mut Rng) -> Vec<(Kind, Target)> {
     for kind in KINDS {
         let targets =
             [Planner, Store(rng.usize(..2)), Tracker(rng.usize(..2)), Postgres, ApiServer];
-        deck.extend(targets.into_iter().filter(|t| t.suffers(kind)).map(|target| (kind, target)));
+        deck.extend(
+            targets.into_iter().filter(|t| t.can_suffer(kind)).map(|target| (kind, target)),
+        );
     }
     rng.shuffle(&mut deck);
     deck
@@ -131,8 +145,15 @@ fn deck(rng: &mut Rng) -> Vec<(Kind, Target)> {
 /// In the first, a restarted tracker is refused at once. Later it may meet silence instead.
 fn blackout(rng: &mut Rng, is_first: bool) -> Round {
     let mut kind = || if is_first { Kill } else { KINDS[rng.usize(..KINDS.len())] };
-    let down = [Planner, Store(0), Store(1)].map(|target| whole(kind(), target));
-    Round::Blackout { down, restart: whole(Kill, Tracker(rng.usize(..2))) }
+    let down = [Planner, Store(0), Store(1)].map(|target| on_all_links(kind(), target));
+    Round::Blackout { down, restart: on_all_links(Kill, Tracker(rng.usize(..2))) }
+}
+
+fn long_pause(rng: &mut Rng, number: usize) -> Round {
+    let lasts_millis = rng.u64(LONG_PAUSE_MILLIS[number % LONG_PAUSE_MILLIS.len()].clone());
+    Round::LongPause(
+        [0, 1].map(|index| Fault { lasts_millis, ..on_all_links(Pause, Tracker(index)) }),
+    )
 }
 
 fn storm(rng: &mut Rng, count: usize, deck: &mut Vec<(Kind, Target)>) -> Vec<Fault> {
@@ -154,7 +175,7 @@ fn draw(rng: &mut Rng) -> (Kind, Target) {
         let (kind, target) = (KINDS[rng.usize(..KINDS.len())], targets[rng.usize(..targets.len())]);
         // The API server takes as long to restart as a whole storm does.
         let is_spared = (kind, target) == (Kill, ApiServer) && rng.u8(..5) > 0;
-        if target.suffers(kind) && !is_spared {
+        if target.can_suffer(kind) && !is_spared {
             return (kind, target);
         }
     }
@@ -180,5 +201,18 @@ mod tests {
         let faults = rounds(1, ONE_OF_EACH).into_iter().flat_map(|round| round.faults());
         let pairs: BTreeSet<_> = faults.map(|fault| (fault.kind, fault.target.program())).collect();
         assert_eq!(pairs.len(), 5 * 5 - 2);
+    }
+
+    #[test]
+    fn the_short_run_has_one_long_pause_and_the_long_run_one_of_each_length() {
+        let seconds = |seed, faults| -> Vec<u64> {
+            let pauses =
+                rounds(seed, faults).into_iter().filter(|r| matches!(r, Round::LongPause(_)));
+            pauses.map(|round| round.faults()[0].lasts_millis / 1000).collect()
+        };
+        for seed in 0..20 {
+            assert!(matches!(seconds(seed, ONE_OF_EACH)[..], [10..20]));
+            assert!(matches!(seconds(seed, 1000)[..], [10..20, 46..60, 16..36]));
+        }
     }
 }

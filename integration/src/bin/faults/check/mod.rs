@@ -1,6 +1,7 @@
 //! The promises, each a pure function of a history.
 
 mod agreement;
+mod pauses;
 mod routing;
 mod store;
 #[cfg(test)]
@@ -38,12 +39,13 @@ impl Verdict {
     }
 }
 
-pub(crate) fn all(history: &[Entry], agree_within: Option<Duration>) -> [Verdict; 6] {
+pub(crate) fn all(history: &[Entry], agree_within: Option<Duration>) -> [Verdict; 7] {
     [
         store::writes(history),
         store::watches(history),
         routing::never_too_soon(history),
         routing::stays_routable(history),
+        pauses::catches_up_first(history),
         agreement::trackers_agree(history, agree_within),
         no_crash(history),
     ]

@@ -152,6 +152,38 @@ fn only_its_ending_withdraws_a_ready_backend_and_a_blackout_holds_no_pod_back() 
 }
 
 #[test]
+fn after_a_pause_nothing_is_judged_on_old_evidence() {
+    let sent = |name: &str, state| Streamed { tracker: 1, name: name.to_owned(), state };
+    let good = [
+        sent("early", State::Early),
+        sent("deleted", State::Waiting),
+        sent("vm", State::Waiting),
+        UpInPause("vm".into()),
+        ReadyInPause("early".into()),
+        ReplacedInPause("deleted".into()),
+        sent("deleted", State::Gone),
+        sent("early", State::Ready),
+        sent("vm", State::Ready),
+        CaughtUp,
+        sent("early", State::Gone),
+    ];
+    let flaws = [
+        (6, Some(sent("deleted", State::Early)), "admits deleted"),
+        (7, Some(sent("early", State::Waiting)), "withdraws early"),
+        (8, Some(sent("vm", State::Held)), "holds vm"),
+        (8, None, "never admits vm"),
+    ];
+    catches(pauses::catches_up_first, &good, &flaws);
+
+    // Without any one kind of backend, or a tracker that knew it, too little was examined.
+    for missing in 0..6 {
+        let mut events = good.to_vec();
+        events.remove(missing);
+        assert!(!pauses::catches_up_first(&timed(&events)).holds(), "{:?}", good[missing]);
+    }
+}
+
+#[test]
 fn trackers_agree_with_each_other_and_their_sources_early_pods_aside() {
     let mut good = vec![
         batch(0, &[(1, put("vm", "1"))]),

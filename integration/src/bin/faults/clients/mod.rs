@@ -4,15 +4,20 @@ pub(crate) mod pods;
 pub(crate) mod watcher;
 pub(crate) mod writer;
 
-use std::{net::SocketAddr, ops::Range, time::Duration};
+use std::{collections::HashSet, net::SocketAddr, ops::Range, time::Duration};
 
 use fastrand::Rng;
 use readyline_client::{Scope, Subscription, Update};
 use readyline_integration::endpoint;
-use readyline_proto::v1::Reason;
+use readyline_proto::v1::{
+    Backend, Reason, WatchBackendsRequest, backend_tracker_client::BackendTrackerClient,
+    watch_backends_response::Event as Message,
+};
 
 use crate::history::{Event, History, Router, State};
 
+/// Where every backend serves.
+pub(crate) const PORT: u16 = 8080;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 async fn pause(rng: &mut Rng, millis: Range<u64>) {
@@ -31,12 +36,7 @@ pub(crate) async fn route(router: Router, tracker: SocketAddr, history: History)
         let update = subscription.next().await.expect("the tracker accepts the watch");
         if let Update::Changed(backends) = update {
             for backend in backends {
-                let state = match (backend.ready(), backend.early) {
-                    (true, true) => State::Early,
-                    (true, false) => State::Ready,
-                    _ if backend.reason() == Reason::Removed => State::Gone,
-                    _ => State::Waiting,
-                };
+                let state = state_of(&backend);
                 history.record(Event::Heard {
                     router,
                     name: backend.name,
@@ -49,5 +49,56 @@ pub(crate) async fn route(router: Router, tracker: SocketAddr, history: History)
             was_stale = !was_stale;
             history.record(Event::Stale(router, was_stale));
         }
+    }
+}
+
+/// Follows some backends on a stream that has no timeout. A [`Subscription`] gives up on a paused
+/// tracker, and so would miss what that says in its first milliseconds afterwards.
+pub(crate) async fn stream(
+    tracker: usize,
+    address: SocketAddr,
+    names: HashSet<String>,
+    history: History,
+) {
+    let record = |name, state| history.record(Event::Streamed { tracker, name, state });
+    let mut client = BackendTrackerClient::new(endpoint(address).connect_lazy());
+    // Those that the tracker has sent and not removed, and those that a snapshot has yet to list.
+    let (mut known, mut unlisted) = (HashSet::new(), HashSet::new());
+    loop {
+        if let Ok(answer) = client.watch_backends(WatchBackendsRequest::default()).await {
+            let mut stream = answer.into_inner();
+            unlisted.clone_from(&known);
+            while let Ok(Some(message)) = stream.message().await {
+                let (backends, ends_snapshot) = match message.event {
+                    Some(Message::Snapshot(chunk)) => (chunk.backends, chunk.end),
+                    Some(Message::Changes(some)) => ([some.updated, some.removed].concat(), false),
+                    _ => continue,
+                };
+                for backend in backends.into_iter().filter(|one| names.contains(&one.name)) {
+                    let state = state_of(&backend);
+                    unlisted.remove(&backend.name);
+                    match state {
+                        State::Gone => known.remove(&backend.name),
+                        _ => known.insert(backend.name.clone()),
+                    };
+                    record(backend.name, state);
+                }
+                if ends_snapshot {
+                    known.retain(|name| !unlisted.contains(name));
+                    unlisted.drain().for_each(|name| record(name, State::Gone));
+                }
+            }
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+fn state_of(backend: &Backend) -> State {
+    match (backend.ready(), backend.early, backend.reason()) {
+        (true, true, _) => State::Early,
+        (true, false, _) => State::Ready,
+        (false, _, Reason::Removed) => State::Gone,
+        (false, _, Reason::StartupFailed) => State::Held,
+        (false, ..) => State::Waiting,
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     system::System,
 };
 
-pub(super) const WORKLOAD: &str = "web";
+pub(crate) const WORKLOAD: &str = "web";
 /// The file that opens the app's port.
 const OPEN: &str = "open";
 /// The file that the sidecar's exec probe looks for.
@@ -31,6 +31,8 @@ pub(crate) enum Shape {
     Novel,
     /// With a sidecar that the kubelet judges, and that passes after the app does.
     Sidecar,
+    /// Once it is admitted early, the kubelet has only 8 s to agree.
+    ShortDeadline,
 }
 
 #[derive(Clone)]
@@ -46,8 +48,8 @@ impl Pods {
     }
 
     /// Starts and deletes one Pod after another, each serving for some of `life_millis`.
-    pub(crate) async fn start_pods(self, lane: usize, life_millis: Range<u64>, mut rng: Rng) {
-        for name in (0_u64..).map(|number| format!("pod-{lane}-{number}")) {
+    pub(crate) async fn start_pods(self, worker: usize, life_millis: Range<u64>, mut rng: Rng) {
+        for name in (0_u64..).map(|number| format!("pod-{worker}-{number}")) {
             let shape = [Shape::Usual, Shape::Usual, Shape::Novel, Shape::Sidecar][rng.usize(..4)];
             self.create(&name, shape).await;
             pause(&mut rng, 500..2_500).await;
@@ -75,10 +77,15 @@ impl Pods {
         }
         // A slow machine must not make the kubelet take a Pod's Ready back.
         containers.iter_mut().for_each(|c| c["readinessProbe"]["timeoutSeconds"] = json!(120));
+        if shape == Shape::ShortDeadline {
+            // The timeout counts towards that deadline, and the threshold does not.
+            containers[0]["readinessProbe"]["timeoutSeconds"] = json!(2);
+            containers[0]["readinessProbe"]["failureThreshold"] = json!(1000);
+        }
         let pod = serde_json::from_value(workload_pod(WORKLOAD, name, &containers)).expect("a Pod");
         self.history.record(Event::Steady(name.to_owned()));
         let params = PostParams::default();
-        insist(409, || self.api.create(&params, &pod)).await;
+        retry(409, || self.api.create(&params, &pod)).await;
     }
 
     pub(crate) fn open(&self, name: &str) {
@@ -89,7 +96,7 @@ impl Pods {
     pub(crate) async fn delete(&self, name: &str) {
         self.history.record(Event::Ending(name.to_owned()));
         let params = DeleteParams::default();
-        insist(404, || self.api.delete(name, &params)).await;
+        retry(404, || self.api.delete(name, &params)).await;
     }
 
     pub(crate) async fn observe(self) {
@@ -114,7 +121,7 @@ impl Pods {
 }
 
 /// Repeats a write until it is made. `done` is the status that says that it already has been.
-async fn insist<T, F: Future<Output = kube::Result<T>>>(done: u16, write: impl Fn() -> F) {
+async fn retry<T, F: Future<Output = kube::Result<T>>>(done: u16, write: impl Fn() -> F) {
     loop {
         match write().await {
             Ok(_) => return,

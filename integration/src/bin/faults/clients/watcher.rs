@@ -20,7 +20,7 @@ use crate::history::{Change, Event, History};
 const SILENCE: Duration = WATCH_PROGRESS_INTERVAL.saturating_add(Duration::from_secs(2));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Habit {
+pub(crate) enum Behaviour {
     /// Leaves a replica only when its stream fails.
     Stays,
     /// Also leaves after a few batches.
@@ -31,20 +31,20 @@ pub(crate) enum Habit {
 
 pub(crate) struct Watcher {
     id: usize,
-    habit: Habit,
+    behaviour: Behaviour,
     token: String,
     rng: Rng,
     history: History,
 }
 
 impl Watcher {
-    pub(crate) fn new(id: usize, habit: Habit, rng: Rng, history: History) -> Self {
-        Self { id, habit, token: String::new(), rng, history }
+    pub(crate) fn new(id: usize, behaviour: Behaviour, rng: Rng, history: History) -> Self {
+        Self { id, behaviour, token: String::new(), rng, history }
     }
 
     pub(crate) async fn run(mut self, stores: [SocketAddr; 2]) {
         for replica in (self.id..).map(|turn| turn % 2) {
-            if self.habit == Habit::Relists && self.rng.u8(..3) == 0 {
+            if self.behaviour == Behaviour::Relists && self.rng.u8(..3) == 0 {
                 self.token.clear();
             }
             if let Err(status) = self.follow(replica, stores[replica]).await {
@@ -68,7 +68,8 @@ impl Watcher {
         } else {
             Event::Resumed { watcher, replica }
         });
-        let batches = if self.habit == Habit::Stays { usize::MAX } else { self.rng.usize(1..40) };
+        let batches =
+            if self.behaviour == Behaviour::Stays { usize::MAX } else { self.rng.usize(1..40) };
         for _ in 0..batches {
             let message = timeout(SILENCE, stream.message()).await.map_err(silent)??;
             let batch =

@@ -16,17 +16,16 @@ use readyline_proto::{
         RegisterRevisionRequest, manifest_file::Source, revision_state_client::RevisionStateClient,
     },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status, transport::Channel};
 
-use super::{RETRY_PAUSE, pause};
+use super::{PORT, RETRY_PAUSE, pause};
 use crate::history::{Change, Event, History};
 
 pub(crate) const NAMESPACE: &str = "declared";
 /// The value of a revision, which never changes.
 pub(super) const REGISTERED: &str = "registered";
-const PORT: u16 = 8080;
 /// Short, so that writes are abandoned in flight. It doubles, so a slow machine gets there too.
 const FIRST_DEADLINE: Duration = Duration::from_millis(700);
 
@@ -39,9 +38,9 @@ pub(crate) struct Writer {
     deadline: Duration,
 }
 
-/// A backend that is declared and serving.
+/// A backend that is declared.
 pub(crate) struct Running {
-    workload: WorkloadName,
+    pub(crate) workload: WorkloadName,
     revision: String,
     pub(crate) app: App,
 }
@@ -85,8 +84,7 @@ impl Writer {
     }
 
     pub(crate) async fn start(&mut self) -> Running {
-        let workload = WorkloadName::new(NAMESPACE, &unique("app")).expect("a workload's name");
-        let (revision, app) = (self.register(&workload).await, App::default());
+        let ((workload, revision), app) = (self.register(Value::Null).await, App::default());
         let is_listening = self.rng.bool();
         if is_listening {
             app.answer("/ready", Answer::Status(503)).listen(PORT);
@@ -106,7 +104,24 @@ impl Writer {
         Running { workload, revision, app }
     }
 
-    async fn end(&mut self, Running { workload, revision, app }: Running) {
+    /// Declares `app`, whose port is closed, with an instance that has `allowance` to start in.
+    pub(crate) async fn declare_with_startup_probe(
+        &mut self,
+        app: App,
+        allowance: Duration,
+    ) -> Running {
+        let probe = json!({
+            "httpGet": {"path": "/ready", "port": PORT},
+            "periodSeconds": 1,
+            "timeoutSeconds": 120,
+            "failureThreshold": allowance.as_secs(),
+        });
+        let (workload, revision) = self.register(probe).await;
+        while !self.declare(&workload, &app).await {}
+        Running { workload, revision, app }
+    }
+
+    pub(crate) async fn end(&mut self, Running { workload, revision, app }: Running) {
         self.history.record(Event::Ending(app.ip.to_string()));
         let name = workload.backend_name(app.ip);
         let request = DeleteDeclaredBackendRequest { name: name.clone() };
@@ -124,12 +139,19 @@ impl Writer {
         .await;
     }
 
-    async fn register(&mut self, workload: &WorkloadName) -> String {
+    /// Returns a new workload, and the name of its revision. `startup_probe` may be null.
+    async fn register(&mut self, startup_probe: Value) -> (WorkloadName, String) {
+        let workload = WorkloadName::new(NAMESPACE, &unique("app")).expect("a workload's name");
         // No probe may time out on a paused tracker, which would be cause to withdraw.
         let probe = json!({"httpGet": {"path": "/ready", "port": PORT}, "periodSeconds": 2, "timeoutSeconds": 120});
         let ports = json!([{"containerPort": PORT}]);
-        let container =
-            json!({"name": "app", "image": "app", "ports": ports, "readinessProbe": probe});
+        let container = json!({
+            "name": "app",
+            "image": "app",
+            "ports": ports,
+            "readinessProbe": probe,
+            "startupProbe": startup_probe,
+        });
         let manifest = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -144,7 +166,8 @@ impl Writer {
             let request = RegisterRevisionRequest { files: files.clone(), options: None };
             let call = |mut client: Client| async move { client.register_revision(request).await };
             if let Ok(mut answer) = self.attempt(&change, call).await {
-                return answer.registrations.remove(0).revision.expect("it has a revision").name;
+                let revision = answer.registrations.remove(0).revision.expect("it has a revision");
+                return (workload, revision.name);
             }
         }
     }
