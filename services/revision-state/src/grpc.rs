@@ -8,13 +8,13 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use readyline_proto::v1::{self, EventBatch, Revision, event::Change, revision_state_server};
-use readyline_serve::{Caller, Drain, Permits, Quota};
+use readyline_serve::{Caller, DeclaredCidrs, Drain, Permits, Quota};
 use tonic::{Request, Response, Status};
 
 use crate::{
-    RevisionState, backends,
+    backends,
     error::Error,
-    origins::Origins,
+    planner::Planner,
     revisions,
     rules::{
         Refusal,
@@ -24,7 +24,8 @@ use crate::{
         tokens::{PageRequest, Position, page_token},
     },
     startups,
-    store::Object,
+    store::{Object, Store},
+    trace_parents::TraceParents,
     watch::Watcher,
 };
 
@@ -36,32 +37,36 @@ type Answer<T> = Result<Response<T>, Status>;
 type Batches<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) struct Service {
-    state: RevisionState,
+    store: Store,
+    planner: Planner,
+    cidrs: DeclaredCidrs,
     drain: Drain,
-    origins: Origins,
+    trace_parents: TraceParents,
     reader_slots: Quota,
     tracker_slots: Quota,
 }
 
 impl Service {
-    pub(crate) fn new(state: RevisionState, drain: Drain) -> Self {
+    pub(crate) fn new(store: Store, planner: Planner, cidrs: DeclaredCidrs, drain: Drain) -> Self {
         let slots = || Quota::new(MAX_WATCHES, "watches of this kind");
         Self {
-            state,
+            store,
+            planner,
+            cidrs,
             drain,
-            origins: Origins::default(),
+            trace_parents: TraceParents::default(),
             reader_slots: slots(),
             tracker_slots: slots(),
         }
     }
 
     async fn get<T: Object>(&self, name: String) -> Result<T, Error> {
-        Ok(self.state.store.get(&name).await?.ok_or(Refusal::NotFound(name))?)
+        Ok(self.store.get(&name).await?.ok_or(Refusal::NotFound(name))?)
     }
 
     /// A page of objects, and the token of the next.
     async fn list<T: Object>(&self, request: PageRequest) -> Result<(Vec<T>, String), Error> {
-        let page = self.state.store.page(&request, i64::MAX).await?;
+        let page = self.store.page(&request, i64::MAX).await?;
         let token = page.continues_after.as_deref().map(page_token).unwrap_or_default();
         Ok((page.objects.into_iter().map(|(_, object)| object).collect(), token))
     }
@@ -76,7 +81,7 @@ impl Service {
         respond: fn(Option<EventBatch>) -> T,
     ) -> Result<Batches<T>, Error> {
         let resume = Position::from_token(resume_token)?;
-        let watcher = Watcher::start(self.state.store.clone(), scope, resume).await?;
+        let watcher = Watcher::start(self.store.clone(), scope, resume).await?;
         let watch = (watcher, self.drain.clone(), slot);
         let batches = stream::try_unfold(watch, move |(mut watcher, drain, slot)| async move {
             let mut batch = tokio::select! {
@@ -123,14 +128,14 @@ impl revision_state_server::RevisionState for Service {
             return Err(Refusal::invalid("files", "expected at least one file").into());
         }
         let options = options.unwrap_or_default();
-        let compiled = self.state.planner.compile(files, options.clone()).await;
+        let compiled = self.planner.compile(files, options.clone()).await;
         let found = revision::from_manifests(compiled.map_err(Error::from)?, &options)?;
         for revision in found.iter().flat_map(|one| &one.revision) {
             check(&caller, &revision.name)?;
         }
         let now = SystemTime::now();
-        self.origins.note(&found, now);
-        let mut registrations = revisions::register(&self.state.store, found, now).await?;
+        self.trace_parents.note(&found, now);
+        let mut registrations = revisions::register(&self.store, found, now).await?;
         registrations.iter_mut().flat_map(|one| &mut one.revision).for_each(Revision::redact);
         Ok(Response::new(v1::RegisterRevisionResponse { registrations }))
     }
@@ -165,7 +170,7 @@ impl revision_state_server::RevisionState for Service {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let name = names::revision(&request.name)?;
         check(&caller, &name)?;
-        revisions::delete(&self.state.store, name, request.force).await?;
+        revisions::delete(&self.store, name, request.force).await?;
         Ok(Response::new(v1::DeleteRevisionResponse {}))
     }
 
@@ -174,9 +179,9 @@ impl revision_state_server::RevisionState for Service {
         request: Request<v1::DeclareBackendRequest>,
     ) -> Answer<v1::DeclareBackendResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let declaration = Declaration::read(request, &self.state.cidrs)?;
+        let declaration = Declaration::read(request, &self.cidrs)?;
         caller.check(Some(declaration.workload.namespace()))?;
-        let backend = backends::declare(&self.state.store, declaration, SystemTime::now()).await?;
+        let backend = backends::declare(&self.store, declaration, SystemTime::now()).await?;
         Ok(Response::new(v1::DeclareBackendResponse { backend: Some(backend) }))
     }
 
@@ -207,7 +212,7 @@ impl revision_state_server::RevisionState for Service {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let report = Report::read(request)?;
         caller.check(Some(report.workload.namespace()))?;
-        let backend = backends::report(&self.state.store, report, SystemTime::now()).await?;
+        let backend = backends::report(&self.store, report, SystemTime::now()).await?;
         Ok(Response::new(v1::ReportGateResponse { backend: Some(backend) }))
     }
 
@@ -217,7 +222,7 @@ impl revision_state_server::RevisionState for Service {
     ) -> Answer<v1::DeleteDeclaredBackendResponse> {
         let (_, name) = names::backend(&request.get_ref().name)?;
         check(&Caller::of(&request)?, &name)?;
-        backends::delete(&self.state.store, name).await?;
+        backends::delete(&self.store, name).await?;
         Ok(Response::new(v1::DeleteDeclaredBackendResponse {}))
     }
 
@@ -260,9 +265,9 @@ impl revision_state_server::RevisionState for Service {
             }
             response
         };
-        let origins = self.origins.clone();
+        let trace_parents = self.trace_parents.clone();
         Ok(Response::new(
-            batches.await?.map_ok(move |message| origins.attach(narrow(message))).boxed(),
+            batches.await?.map_ok(move |message| trace_parents.attach(narrow(message))).boxed(),
         ))
     }
 
@@ -273,9 +278,9 @@ impl revision_state_server::RevisionState for Service {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let workload = names::parent(&request.parent)?;
         caller.check(Some(workload.namespace()))?;
-        let compiled = self.state.planner.compile_pod(request.pod_json).await;
+        let compiled = self.planner.compile_pod(request.pod_json).await;
         let found = revision::from_pod(&workload, compiled.map_err(Error::from)?)?;
-        let revision = revisions::register_pod(&self.state.store, found, SystemTime::now()).await?;
+        let revision = revisions::register_pod(&self.store, found, SystemTime::now()).await?;
         Ok(Response::new(v1::RegisterPodRevisionResponse { revision: Some(revision) }))
     }
 
@@ -296,7 +301,7 @@ impl revision_state_server::RevisionState for Service {
     ) -> Answer<v1::RecordStartupsResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         request.startups.iter().try_for_each(|startup| check(&caller, &startup.name))?;
-        startups::record(&self.state.store, request.startups).await?;
+        startups::record(&self.store, request.startups).await?;
         Ok(Response::new(v1::RecordStartupsResponse {}))
     }
 }

@@ -11,72 +11,14 @@ mod error;
 mod grpc;
 mod maintain;
 mod options;
-mod origins;
 mod planner;
 mod program;
 mod revisions;
 mod rules;
 mod startups;
+mod state;
 mod store;
+mod trace_parents;
 mod watch;
 
-use std::time::SystemTime;
-
-use readyline_proto::{limits, v1::revision_state_server::RevisionStateServer};
-use readyline_serve::{Channel, DeclaredCidrs, Health, Server};
-
-pub use crate::{options::StoreOptions, program::main, store::OpenError};
-use crate::{planner::Planner, store::Store};
-
-/// The service, with its store open.
-#[derive(Clone, Debug)]
-pub struct RevisionState {
-    store: Store,
-    planner: Planner,
-    cidrs: DeclaredCidrs,
-}
-
-impl RevisionState {
-    /// Opens the store, and removes what expired while it was closed. The planner is not called.
-    pub async fn open(
-        options: &StoreOptions,
-        planner: Channel,
-        cidrs: DeclaredCidrs,
-    ) -> Result<Self, OpenError> {
-        let location = options.location()?;
-        let store = Store::open(&location).await?;
-        let tidied = maintain::tidy(&store, SystemTime::now()).await;
-        tidied.map_err(|error| OpenError::at(&location, error))?;
-        Ok(Self { store, planner: Planner::new(planner), cidrs })
-    }
-
-    /// Serves `readyline.v1.RevisionState` on `server`.
-    pub fn add_to(&self, server: &mut Server) {
-        let service = grpc::Service::new(self.clone(), server.drain().clone());
-        server.add(
-            RevisionStateServer::new(service)
-                .max_decoding_message_size(limits::MANIFEST_REQUEST_BYTES),
-        );
-    }
-
-    /// Keeps `health` not ready while the database does not answer, so that calls go to a replica
-    /// that still reaches it. Never returns.
-    pub async fn report_to(&self, health: Health) {
-        let mut reachability = self.store.reachability();
-        while reachability.wait_for(|is_reachable| !is_reachable).await.is_ok() {
-            let _pending = health.pending("the database");
-            _ = reachability.wait_for(|is_reachable| *is_reachable).await;
-        }
-    }
-
-    /// Follows other replicas' writes, compiles plans again, removes what expires and compacts the
-    /// history. Never returns.
-    pub async fn maintain(&self) {
-        tokio::join!(
-            self.store.follow_replicas(),
-            maintain::keep_plans_current(&self.store, &self.planner),
-            maintain::keep_expiring(&self.store),
-            maintain::keep_compacting(&self.store),
-        );
-    }
-}
+pub use crate::{options::StoreOptions, program::main, state::RevisionState, store::OpenError};

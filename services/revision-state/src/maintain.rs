@@ -23,7 +23,7 @@ const RECOMPILE_PAGE: usize = 100;
 const LONGEST_EXPIRY_SLEEP: Duration = Duration::from_secs(60);
 /// How far behind a watcher may resume.
 const KEPT_CHANGES: i64 = 10_000;
-/// How many changes make a compaction worth its while.
+/// How many changes make a compaction worth running.
 const COMPACTION_STEP: i64 = 1_000;
 /// One transaction can log more than `KEPT_CHANGES`. Live watchers get this long to read it.
 const COMPACTION_GRACE: Duration = Duration::from_secs(60);
@@ -32,7 +32,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 /// Brings a store that was closed up to date. Unless it is shared it has no watchers yet, so they
 /// need no grace.
-pub(crate) async fn tidy(store: &Store, now: SystemTime) -> Result<(), StoreError> {
+pub(crate) async fn clean_up(store: &Store, now: SystemTime) -> Result<(), StoreError> {
     expire(store, now).await?;
     if store.is_shared() { Ok(()) } else { compact(store, store.head().await?.sequence).await }
 }

@@ -8,7 +8,7 @@ use readyline_serve::{
     parse_flags, run_main,
 };
 
-use crate::{RevisionState, StoreOptions};
+use crate::{options::StoreOptions, state::RevisionState};
 
 /// Keeps Readyline's revisions, their plans and declared backends.
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! One watcher's way through the store: a listing, and then the log.
+//! One watch of the store: a listing, and then the log.
 //!
 //! The listing holds no transaction. It notes the head, pages through the objects that have not
 //! changed since, and replays the log from there, which brings every object that it passed over.
@@ -26,7 +26,7 @@ use crate::{
 
 const BATCH_EVENTS: usize = 500;
 /// Leaves a second to read and send the batch that is promised every interval.
-const LONGEST_SILENCE: Duration = WATCH_PROGRESS_INTERVAL.saturating_sub(Duration::from_secs(1));
+const MAX_IDLE: Duration = WATCH_PROGRESS_INTERVAL.saturating_sub(Duration::from_secs(1));
 
 enum Stage {
     Revisions(PageRequest),
@@ -66,9 +66,9 @@ impl Watcher {
         Ok(Self { store, scope, stage, position, commits, caught_up: false })
     }
 
-    /// Waits until there is something to tell, or the watcher is due a sign of life.
+    /// Waits until there is a change to send, or an empty batch is due as a heartbeat.
     pub(crate) async fn next_batch(&mut self) -> Result<EventBatch, StoreError> {
-        let due = Instant::now() + LONGEST_SILENCE;
+        let due = Instant::now() + MAX_IDLE;
         let mut at_head = self.caught_up;
         loop {
             if at_head {

@@ -16,7 +16,7 @@ use readyline_proto::{
 };
 use readyline_serve::DeclaredCidrs;
 
-use super::{Refusal, names};
+use super::{names, refusal::Refusal};
 
 const TTL: RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(365 * 24 * 60 * 60);
@@ -115,7 +115,7 @@ impl Report {
         Ok(Self { workload, backend_name, gate: request.gate, verdict, instance: request.instance })
     }
 
-    /// Records the verdict on `backend`, whose plan is `plan`. Returns whether it is news.
+    /// Records the verdict on `backend`, whose plan is `plan`. Returns whether that changed it.
     pub(crate) fn apply(
         self,
         backend: &mut DeclaredBackend,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use readyline_proto::{WorkloadName, check_namespace};
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 /// A workload's name, a hyphen and ten digits.
 const MAX_REVISION_ID: usize = 253 + 1 + 10;

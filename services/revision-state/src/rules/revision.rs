@@ -16,7 +16,7 @@ use readyline_proto::{
 };
 use sha2::{Digest, Sha256};
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 /// How long a Pod's revision is kept after it was last registered.
 pub(crate) const POD_REVISION_LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -125,8 +125,8 @@ pub(crate) fn register(
     }
     new.create_time = stored.create_time;
     // Pods of several revisions run side by side, and trackers register each again and again.
-    let takes_over = !is_latest && new.origin() == RevisionOrigin::Manifest;
-    if takes_over || new.options != stored.options || new.kind != stored.kind {
+    let becomes_latest = !is_latest && new.origin() == RevisionOrigin::Manifest;
+    if becomes_latest || new.options != stored.options || new.kind != stored.kind {
         new.register_time = now;
         return Ok(Effect::Promote);
     }

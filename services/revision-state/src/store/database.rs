@@ -1,31 +1,12 @@
 //! The two engines behind one kind of connection.
 
-use std::{fmt, path::PathBuf, time::Duration};
-
 use sqlx::{Sqlite, SqliteConnection, Transaction, pool::PoolConnection};
 
-use super::{OpenError, PostgresUrl, StoreError, postgres, sqlite};
-
-/// How long a call waits for a connection. Longer than the largest registration holds the writer.
-pub(super) const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Where a store is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Location {
-    Memory,
-    File(PathBuf),
-    Postgres(PostgresUrl),
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Memory => f.write_str("the store in memory"),
-            Self::File(path) => path.display().fmt(f),
-            Self::Postgres(url) => url.fmt(f),
-        }
-    }
-}
+use super::{
+    error::{OpenError, StoreError},
+    location::Location,
+    postgres, sqlite,
+};
 
 /// An open database, with its migrations applied.
 #[derive(Debug)]
@@ -68,12 +49,12 @@ impl Database {
 pub(super) enum Connection {
     SqliteReader(PoolConnection<Sqlite>),
     SqliteWriter(Transaction<'static, Sqlite>),
-    Postgres(postgres::Lease),
+    Postgres(postgres::PooledConnection),
 }
 
 pub(super) enum Engine<'a> {
     Sqlite(&'a mut SqliteConnection),
-    Postgres(&'a mut postgres::Lease),
+    Postgres(&'a mut postgres::PooledConnection),
 }
 
 impl Connection {
@@ -81,7 +62,7 @@ impl Connection {
         match self {
             Self::SqliteReader(_) => Ok(()),
             Self::SqliteWriter(transaction) => Ok(transaction.commit().await?),
-            Self::Postgres(lease) => lease.commit().await,
+            Self::Postgres(connection) => connection.commit().await,
         }
     }
 
@@ -90,7 +71,7 @@ impl Connection {
         match self {
             Self::SqliteReader(_) => {}
             Self::SqliteWriter(transaction) => _ = transaction.rollback().await,
-            Self::Postgres(lease) => _ = lease.roll_back().await,
+            Self::Postgres(connection) => _ = connection.roll_back().await,
         }
     }
 
@@ -98,7 +79,7 @@ impl Connection {
         match self {
             Self::SqliteReader(connection) => Engine::Sqlite(connection),
             Self::SqliteWriter(transaction) => Engine::Sqlite(transaction),
-            Self::Postgres(lease) => Engine::Postgres(lease),
+            Self::Postgres(connection) => Engine::Postgres(connection),
         }
     }
 }

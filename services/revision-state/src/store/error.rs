@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use sqlx::{postgres::PgDatabaseError, sqlite::SqliteError};
 
-use super::Location;
+use super::location::Location;
 
 // SQLite's primary result codes.
 const BUSY: i32 = 5;

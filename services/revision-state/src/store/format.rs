@@ -2,25 +2,26 @@
 
 use sqlx::migrate::{MigrateError, Migrator};
 
-use super::{Location, OpenError};
+use super::{error::OpenError, location::Location};
 
 /// Where sqlx records the migrations that it has applied.
-pub(super) const LEDGER: &str = "_sqlx_migrations";
-pub(super) const READ_LEDGER: &str = "SELECT version, checksum FROM _sqlx_migrations ORDER BY 1";
+pub(super) const MIGRATIONS_TABLE: &str = "_sqlx_migrations";
+pub(super) const READ_MIGRATIONS: &str =
+    "SELECT version, checksum FROM _sqlx_migrations ORDER BY 1";
 
 /// What a database holds before it is migrated.
-pub(super) struct Found {
+pub(super) struct Schema {
     pub(super) tables: Vec<String>,
     /// The version and checksum of each, in order.
     pub(super) migrations: Vec<(i64, Vec<u8>)>,
 }
 
-impl Found {
+impl Schema {
     pub(super) fn check(&self, ours: &Migrator, location: &Location) -> Result<(), OpenError> {
         // Other programs use sqlx too. The first migration's checksum is what marks ours.
         let is_ours = match self.migrations.first() {
             Some((_, checksum)) => ours.iter().any(|known| *known.checksum == **checksum),
-            None => self.tables.iter().all(|table| table == LEDGER),
+            None => self.tables.iter().all(|table| table == MIGRATIONS_TABLE),
         };
         if !is_ours {
             return Err(OpenError::Foreign(location.to_string()));

@@ -6,119 +6,30 @@
 mod database;
 mod error;
 mod format;
+mod handle;
+mod limits;
+mod location;
+mod object;
 #[cfg(test)]
 mod plans;
 mod postgres;
+mod postgres_url;
 mod read;
 mod replicas;
 mod sqlite;
 mod statement;
 #[cfg(test)]
 mod tests;
+mod time;
 mod write;
 
-use std::{
-    panic,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
-
-use futures_util::future::BoxFuture;
-use tokio::sync::{Notify, Semaphore, watch};
-
-use self::database::Database;
 pub use self::error::OpenError;
 pub(crate) use self::{
-    database::Location,
     error::StoreError,
-    postgres::PostgresUrl,
-    read::{Object, Page, Watched},
+    handle::Store,
+    location::Location,
+    object::{Object, Watched},
+    postgres_url::PostgresUrl,
+    read::Page,
     write::Write,
 };
-
-/// Writes outlive their callers, so callers alone would not bound them.
-const MAX_QUEUED_WRITES: usize = 4096;
-
-/// A handle to the store.
-#[derive(Clone, Debug)]
-pub(crate) struct Store(Arc<Shared>);
-
-#[derive(Debug)]
-struct Shared {
-    database: Database,
-    write_slots: Arc<Semaphore>,
-    /// The latest sequence that this process knows to be committed.
-    committed: watch::Sender<i64>,
-    expiry_set: Notify,
-    is_reachable: watch::Sender<bool>,
-}
-
-impl Store {
-    pub(crate) async fn open(location: &Location) -> Result<Self, OpenError> {
-        Ok(Self(Arc::new(Shared {
-            database: Database::open(location).await?,
-            write_slots: Arc::new(Semaphore::new(MAX_QUEUED_WRITES)),
-            committed: watch::Sender::new(0),
-            expiry_set: Notify::new(),
-            is_reachable: watch::Sender::new(true),
-        })))
-    }
-
-    /// Runs `change` in a transaction, which is on disk when this returns `Ok`.
-    ///
-    /// It runs in a task of its own, so that a caller who goes away cannot come between a commit
-    /// and the waking of watchers.
-    pub(crate) async fn write<T, E, F>(&self, change: F) -> Result<T, E>
-    where
-        T: Send + 'static,
-        E: From<StoreError> + Send + 'static,
-        F: for<'a> FnOnce(&'a mut Write) -> BoxFuture<'a, Result<T, E>> + Send + 'static,
-    {
-        let shared = Arc::clone(&self.0);
-        let slot = Arc::clone(&shared.write_slots).try_acquire_owned();
-        let slot = slot.map_err(|_| StoreError::Busy)?;
-        let task = tokio::spawn(async move {
-            let _slot = slot;
-            let mut write = Write::begin(&shared.database).await?;
-            let outcome = change(&mut write).await;
-            if outcome.is_err() || !write.is_dirty() {
-                write.roll_back().await;
-                return outcome;
-            }
-            let sets_expiry = write.sets_expiry();
-            let head = write.commit().await?;
-            shared.committed.send_if_modified(|latest| {
-                let is_news = head > *latest;
-                *latest = head.max(*latest);
-                is_news
-            });
-            if sets_expiry {
-                shared.expiry_set.notify_one();
-            }
-            outcome
-        });
-        task.await.unwrap_or_else(|stopped| match stopped.try_into_panic() {
-            Ok(payload) => panic::resume_unwind(payload),
-            Err(_) => Err(StoreError::Other(sqlx::Error::PoolClosed).into()),
-        })
-    }
-
-    /// Changes after each commit that adds to the log, to the sequence that it reached.
-    pub(crate) fn commits(&self) -> watch::Receiver<i64> {
-        self.0.committed.subscribe()
-    }
-
-    /// Resolves once an expiry has been set since this last resolved. For one waiter.
-    pub(crate) async fn expiry_set(&self) {
-        self.0.expiry_set.notified().await;
-    }
-}
-
-fn to_millis(time: SystemTime) -> i64 {
-    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX)
-}
-
-fn from_millis(millis: i64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_millis(millis.try_into().unwrap_or_default())
-}

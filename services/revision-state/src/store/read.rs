@@ -6,62 +6,20 @@
 use std::time::SystemTime;
 
 use prost::Message;
-use readyline_proto::v1::{DeclaredBackend, Event, Revision, Startup, event::Change};
+use readyline_proto::v1::{Event, Revision};
 
 use super::{
-    Store, StoreError,
     database::Connection,
-    from_millis,
+    error::StoreError,
+    handle::Store,
+    object::{self, Object},
     statement::{PageRow, Statement, statement},
+    time::from_millis,
 };
 use crate::rules::{
     names::Scope,
     tokens::{PageRequest, Position},
 };
-
-/// Something stored by name.
-pub(crate) trait Object: Message + Default {
-    /// Selects the body by name.
-    const GET: &str;
-    /// Selects a range of names, without what changed after a sequence.
-    const PAGE: &str;
-}
-
-/// An object whose changes watchers hear of.
-pub(crate) trait Watched: Object {
-    fn into_change(self) -> Change;
-}
-
-impl Object for Revision {
-    const GET: &str = "SELECT body FROM revisions WHERE name = $1";
-    const PAGE: &str = "SELECT name, sequence, body FROM revisions
-        WHERE name > $1 AND name < $2 AND sequence <= $3 ORDER BY name LIMIT $4";
-}
-
-impl Watched for Revision {
-    fn into_change(self) -> Change {
-        Change::Revision(self)
-    }
-}
-
-impl Object for DeclaredBackend {
-    const GET: &str = "SELECT body FROM backends WHERE name = $1";
-    const PAGE: &str = "SELECT name, sequence, body FROM backends
-        WHERE name > $1 AND name < $2 AND sequence <= $3 ORDER BY name LIMIT $4";
-}
-
-impl Watched for DeclaredBackend {
-    fn into_change(self) -> Change {
-        Change::Backend(self)
-    }
-}
-
-/// Start-ups are outside the history, so all count as older than any change.
-impl Object for Startup {
-    const GET: &str = "SELECT body FROM startups WHERE name = $1";
-    const PAGE: &str = "SELECT name, CAST(0 AS BIGINT), body FROM startups
-        WHERE name > $1 AND name < $2 AND 0 <= $3 ORDER BY name LIMIT $4";
-}
 
 /// Some objects in the order of their names.
 #[derive(Debug)]
@@ -88,7 +46,7 @@ impl Store {
     }
 
     pub(crate) async fn get<T: Object>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        get(&mut self.reader().await?, name).await
+        object::get(&mut self.reader().await?, name).await
     }
 
     /// A page of the objects that have not changed since the change `up_to`.
@@ -150,7 +108,7 @@ impl Store {
         size: usize,
     ) -> Result<Changes, StoreError> {
         // Reading the position's own row in the same statement proves that no gap follows it.
-        // A change that is not to be told has an empty event.
+        // A change that is out of scope has an empty event.
         let query = statement(
             "SELECT sequence, nonce,
                 CASE WHEN sequence > $1 AND name > $2 AND name < $3 THEN event ELSE $4 END
@@ -186,12 +144,4 @@ impl Store {
             continues_after: rows.last().filter(|_| has_more).map(|(name, ..)| name.clone()),
         })
     }
-}
-
-pub(super) async fn get<T: Object>(
-    connection: &mut Connection,
-    name: &str,
-) -> Result<Option<T>, StoreError> {
-    let row: Option<(Vec<u8>,)> = statement(T::GET).bind(name).optional(connection).await?;
-    Ok(row.map(|(body,)| T::decode(body.as_slice())).transpose()?)
 }

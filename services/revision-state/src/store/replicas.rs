@@ -8,7 +8,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Store, database::Database};
+use super::{database::Database, handle::Store};
 
 /// The longest that a lost notification delays a watcher.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ impl Store {
         matches!(self.0.database, Database::Postgres(_))
     }
 
-    /// Whether a shared database answered at the last look.
+    /// Whether a shared database answered the last poll.
     pub(crate) fn reachability(&self) -> watch::Receiver<bool> {
         self.0.is_reachable.subscribe()
     }
@@ -28,12 +28,15 @@ impl Store {
     /// store is shared.
     pub(crate) async fn follow_replicas(&self) {
         let Database::Postgres(database) = &self.0.database else { return };
-        let hint = Notify::new();
-        tokio::join!(database.listen(|| hint.notify_one()), self.follow_head(&hint));
+        let notifications = Notify::new();
+        tokio::join!(
+            database.listen(|| notifications.notify_one()),
+            self.follow_head(&notifications)
+        );
     }
 
-    /// A hint only brings the next look forward, so nothing depends on its arriving.
-    async fn follow_head(&self, hint: &Notify) {
+    /// A notification only brings the next poll forward, so nothing depends on its arriving.
+    async fn follow_head(&self, notifications: &Notify) {
         let mut last = Ok(None);
         loop {
             let head = self.head().await.map(Some).map_err(|error| error_chain(&error));
@@ -55,7 +58,7 @@ impl Store {
                 self.0.expiry_set.notify_one();
                 last = head;
             }
-            _ = timeout(POLL_INTERVAL, hint.notified()).await;
+            _ = timeout(POLL_INTERVAL, notifications.notified()).await;
         }
     }
 }

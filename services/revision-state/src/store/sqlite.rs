@@ -15,9 +15,10 @@ use sqlx::{
 use tokio::sync::Mutex;
 
 use super::{
-    Location, OpenError, StoreError,
-    database::QUEUE_TIMEOUT,
-    format::{self, Found, LEDGER, READ_LEDGER},
+    error::{OpenError, StoreError},
+    format::{self, MIGRATIONS_TABLE, READ_MIGRATIONS, Schema},
+    limits::QUEUE_TIMEOUT,
+    location::Location,
 };
 
 /// Only another program, such as a backup, can hold a lock. Writes queue behind this wait.
@@ -33,7 +34,7 @@ pub(super) struct Database {
     pub(super) readers: SqlitePool,
     _lock: Option<File>,
     /// A database in memory lasts as long as some connection to it, and a pool may close its own.
-    _anchor: Option<Mutex<SqliteConnection>>,
+    _keep_alive: Option<Mutex<SqliteConnection>>,
 }
 
 impl Database {
@@ -53,23 +54,28 @@ impl Database {
     async fn in_memory() -> Result<Self, sqlx::Error> {
         // In this VFS, connections share a database whose name starts with a slash.
         let options = options(format!("/{}", uuid::Uuid::new_v4())).vfs("memdb");
-        let anchor = options.connect().await?;
+        let keep_alive = options.connect().await?;
         // It has no write-ahead log, so readers could not run beside the writer anyway.
         let writer = pool(1, options);
-        Ok(Self { readers: writer.clone(), writer, _lock: None, _anchor: Some(anchor.into()) })
+        Ok(Self {
+            readers: writer.clone(),
+            writer,
+            _lock: None,
+            _keep_alive: Some(keep_alive.into()),
+        })
     }
 
     async fn in_file(location: &Location, path: &Path) -> Result<Self, OpenError> {
         let path = create_private(path)?;
         let lock = lock(&path)?;
         let inspected = inspect(&path).await;
-        let (integrity, found) =
+        let (integrity, schema) =
             inspected.map_err(|error| OpenError::from_sqlx(location, error))?;
         if integrity != "ok" {
             let damage = integrity.lines().last().unwrap_or_default().to_owned();
             return Err(OpenError::at(location, StoreError::Damaged(damage)));
         }
-        found.check(&readyline_migrations::sqlite(), location)?;
+        schema.check(&readyline_migrations::sqlite(), location)?;
         let writer = options(&path)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
@@ -79,7 +85,7 @@ impl Database {
             writer: pool(1, writer),
             readers: pool(READERS, options(&path).read_only(true)),
             _lock: Some(lock),
-            _anchor: None,
+            _keep_alive: None,
         })
     }
 }
@@ -137,7 +143,7 @@ fn file_error(path: &Path) -> impl FnOnce(io::Error) -> OpenError {
 }
 
 /// Returns "ok" or the first damage that SQLite sees, and what the database holds.
-async fn inspect(path: &Path) -> Result<(String, Found), sqlx::Error> {
+async fn inspect(path: &Path) -> Result<(String, Schema), sqlx::Error> {
     // A connection that may write folds the write-ahead log into the file when it closes. Without
     // a log it changes nothing, and it alone can undo a first start that was cut short.
     let has_log = beside(path, "-wal").exists();
@@ -147,13 +153,13 @@ async fn inspect(path: &Path) -> Result<(String, Found), sqlx::Error> {
     found
 }
 
-async fn read(connection: &mut SqliteConnection) -> Result<(String, Found), sqlx::Error> {
+async fn read(connection: &mut SqliteConnection) -> Result<(String, Schema), sqlx::Error> {
     let integrity = sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&mut *connection).await?;
     let tables = sqlx::query_scalar("SELECT name FROM sqlite_schema WHERE type = 'table'");
     let tables: Vec<String> = tables.fetch_all(&mut *connection).await?;
     let mut migrations = Vec::new();
-    if tables.iter().any(|table| table == LEDGER) {
-        migrations = sqlx::query_as(READ_LEDGER).fetch_all(connection).await?;
+    if tables.iter().any(|table| table == MIGRATIONS_TABLE) {
+        migrations = sqlx::query_as(READ_MIGRATIONS).fetch_all(connection).await?;
     }
-    Ok((integrity, Found { tables, migrations }))
+    Ok((integrity, Schema { tables, migrations }))
 }

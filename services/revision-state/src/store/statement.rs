@@ -6,8 +6,8 @@ use sqlx::{
 };
 
 use super::{
-    StoreError,
     database::{Connection, Engine},
+    error::StoreError,
 };
 
 /// A page ends with the row that takes it past this, far below gRPC's usual 4 MiB.
@@ -84,8 +84,8 @@ impl Statement {
                 let query = sqlx::query_with(self.sql, self.arguments::<Sqlite>()?);
                 Ok(query.execute(connection).await?.rows_affected())
             }
-            Engine::Postgres(lease) => {
-                lease.execute(self.sql, self.arguments::<sqlx::Postgres>()?).await
+            Engine::Postgres(connection) => {
+                connection.execute(self.sql, self.arguments::<sqlx::Postgres>()?).await
             }
         }
     }
@@ -99,8 +99,8 @@ impl Statement {
                 let query = sqlx::query_as_with(self.sql, self.arguments::<Sqlite>()?);
                 Ok(query.fetch_all(connection).await?)
             }
-            Engine::Postgres(lease) => {
-                lease.fetch(self.sql, self.arguments::<sqlx::Postgres>()?).await
+            Engine::Postgres(connection) => {
+                connection.fetch(self.sql, self.arguments::<sqlx::Postgres>()?).await
             }
         }
     }
@@ -145,10 +145,10 @@ impl Statement {
                 let query = sqlx::query_as_with(this.sql, this.arguments::<Sqlite>()?);
                 query.fetch(connection).try_all(|row| std::future::ready(take(row))).await?
             }
-            Engine::Postgres(lease) => {
+            Engine::Postgres(connection) => {
                 let sql = stopping_at_page_bytes(this.sql);
                 let arguments = this.arguments::<sqlx::Postgres>()?;
-                lease.fetch(AssertSqlSafe(sql), arguments).await?.into_iter().all(take)
+                connection.fetch(AssertSqlSafe(sql), arguments).await?.into_iter().all(take)
             }
         };
         Ok((page, !took_all))

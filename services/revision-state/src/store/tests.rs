@@ -1,6 +1,12 @@
 //! The store by itself, with time passed in.
 
-use std::{fs, future::poll_fn, pin::pin, task::Poll};
+use std::{
+    fs,
+    future::poll_fn,
+    pin::pin,
+    task::Poll,
+    time::{Duration, SystemTime},
+};
 
 use readyline_integration::Postgres;
 use readyline_proto::v1::{
@@ -9,7 +15,7 @@ use readyline_proto::v1::{
 use readyline_serve::DeclaredCidrs;
 use tonic::{Code, Status};
 
-use super::*;
+use super::{database::Database, *};
 use crate::{
     backends,
     maintain::{compact, expire},

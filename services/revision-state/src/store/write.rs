@@ -11,11 +11,11 @@ use readyline_proto::{
 use uuid::Uuid;
 
 use super::{
-    Object, StoreError, Watched,
     database::{Connection, Database},
-    read,
+    error::StoreError,
+    object::{self, Object, Watched},
     statement::{Statement, statement},
-    to_millis,
+    time::to_millis,
 };
 
 /// How much housekeeping one transaction does, so that callers' writes get their turns.
@@ -65,7 +65,7 @@ impl Write {
     }
 
     pub(crate) async fn get<T: Object>(&mut self, name: &str) -> Result<Option<T>, StoreError> {
-        read::get(&mut self.transaction, name).await
+        object::get(&mut self.transaction, name).await
     }
 
     /// The name of the latest revision from `origin` of `workload`, which is `NAMESPACE/NAME`.

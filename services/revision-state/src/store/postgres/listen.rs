@@ -1,4 +1,4 @@
-//! How replicas hint to each other that there is something new to read.
+//! How replicas tell each other that there is something new to read.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -9,28 +9,22 @@ use sqlx::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{
-    PostgresUrl,
-    pool::{CONNECT_TIMEOUT, PING_TIMEOUT, within},
-};
-use crate::store::StoreError;
+use super::pool::{CHANNEL, CONNECT_TIMEOUT, PING_TIMEOUT, within};
+use crate::store::{error::StoreError, postgres_url::PostgresUrl};
 
-const CHANNEL: &str = "readyline";
-/// PostgreSQL delivers a notification only once its transaction has committed.
-pub(super) const NOTIFY_AND_COMMIT: &str = "NOTIFY readyline; COMMIT";
 /// A listener sends nothing, so only asking shows that its connection has died.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(super) async fn keep_listening(url: &PostgresUrl, hint: impl Fn()) {
+pub(super) async fn keep_listening(url: &PostgresUrl, wake: impl Fn()) {
     loop {
-        let Err(error) = listen(url, &hint).await;
+        let Err(error) = listen(url, &wake).await;
         tracing::debug!("no notifications from other replicas: {}", error_chain(&error));
         sleep(RETRY).await;
     }
 }
 
-async fn listen(url: &PostgresUrl, hint: impl Fn()) -> Result<Infallible, StoreError> {
+async fn listen(url: &PostgresUrl, wake: impl Fn()) -> Result<Infallible, StoreError> {
     let pool = PgPoolOptions::new()
         .max_connections(1)
         .acquire_slow_threshold(CONNECT_TIMEOUT)
@@ -41,7 +35,7 @@ async fn listen(url: &PostgresUrl, hint: impl Fn()) -> Result<Infallible, StoreE
     within(PING_TIMEOUT, listener.execute("SET tcp_user_timeout = '30s'")).await?;
     within(PING_TIMEOUT, listener.listen(CHANNEL)).await?;
     loop {
-        hint();
+        wake();
         match timeout(PING_INTERVAL, listener.try_recv()).await {
             Ok(Ok(Some(_))) => {}
             Ok(Ok(None)) => return Err(StoreError::Unreachable("it hung up".to_owned())),

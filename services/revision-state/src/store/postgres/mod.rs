@@ -2,18 +2,18 @@
 
 mod listen;
 mod pool;
-mod url;
 
 use std::{env, fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use sqlx::{Connection, Executor, PgConnection};
 
-pub(super) use self::pool::Lease;
-use self::pool::{Pool, connect, within};
-pub(crate) use self::url::PostgresUrl;
+pub(super) use self::pool::PooledConnection;
+use self::pool::{ConnectionPool, connect, within};
 use super::{
-    Location, OpenError, StoreError,
-    format::{self, Found, LEDGER, READ_LEDGER},
+    error::{OpenError, StoreError},
+    format::{self, MIGRATIONS_TABLE, READ_MIGRATIONS, Schema},
+    location::Location,
+    postgres_url::PostgresUrl,
 };
 
 /// Each is a process of the server's, made when first needed.
@@ -34,8 +34,8 @@ pub(super) struct Database {
     url: PostgresUrl,
     /// One connection, so that this replica's writes queue here in order, and take turns with
     /// other replicas' at the lock.
-    writer: Pool,
-    readers: Pool,
+    writer: ConnectionPool,
+    readers: ConnectionPool,
 }
 
 impl Database {
@@ -56,22 +56,22 @@ impl Database {
         migrated.map_err(failed)??;
         Ok(Self {
             url: url.clone(),
-            writer: Pool::new(url, 1, Some(connection)),
-            readers: Pool::new(url, READERS, None),
+            writer: ConnectionPool::new(url, 1, Some(connection)),
+            readers: ConnectionPool::new(url, READERS, None),
         })
     }
 
-    pub(super) async fn reader(&self) -> Result<Lease, StoreError> {
-        self.readers.lease().await
+    pub(super) async fn reader(&self) -> Result<PooledConnection, StoreError> {
+        self.readers.acquire().await
     }
 
-    pub(super) async fn begin(&self) -> Result<Lease, StoreError> {
-        self.writer.lease().await?.begin().await
+    pub(super) async fn begin(&self) -> Result<PooledConnection, StoreError> {
+        self.writer.acquire().await?.begin().await
     }
 
-    /// Calls `hint` when some replica may have committed. Hints can be lost. Never returns.
-    pub(super) async fn listen(&self, hint: impl Fn()) {
-        listen::keep_listening(&self.url, hint).await;
+    /// Calls `wake` when some replica may have committed. Notifications can be lost. Never returns.
+    pub(super) async fn listen(&self, wake: impl Fn()) {
+        listen::keep_listening(&self.url, wake).await;
     }
 }
 
@@ -86,11 +86,11 @@ async fn migrate(
     let tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()";
     let tables: Vec<String> = sqlx::query_scalar(tables).fetch_all(&mut *transaction).await?;
     let mut migrations = Vec::new();
-    if tables.iter().any(|table| table == LEDGER) {
-        migrations = sqlx::query_as(READ_LEDGER).fetch_all(&mut *transaction).await?;
+    if tables.iter().any(|table| table == MIGRATIONS_TABLE) {
+        migrations = sqlx::query_as(READ_MIGRATIONS).fetch_all(&mut *transaction).await?;
     }
     let mut ours = readyline_migrations::postgres();
-    if let Err(refusal) = (Found { tables, migrations }).check(&ours, location) {
+    if let Err(refusal) = (Schema { tables, migrations }).check(&ours, location) {
         transaction.rollback().await?;
         return Ok(Err(refusal));
     }

@@ -19,16 +19,19 @@ use tokio::{
     time::timeout,
 };
 
-use super::{PostgresUrl, listen::NOTIFY_AND_COMMIT};
-use crate::store::{StoreError, database::QUEUE_TIMEOUT};
+use crate::store::{error::StoreError, limits::QUEUE_TIMEOUT, postgres_url::PostgresUrl};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than `statement_timeout`, so that a server that can answer says why it gave up.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
+pub(super) const CHANNEL: &str = "readyline";
+/// PostgreSQL delivers a notification only once its transaction has committed.
+const NOTIFY_AND_COMMIT: &str = "NOTIFY readyline; COMMIT";
+
 const SETTINGS: &str = "
-    -- A replica that is paused or cut off loses the write lock before another tires of waiting.
+    -- A replica that is paused or cut off loses the write lock before another's `lock_timeout`.
     SET idle_in_transaction_session_timeout = '3s';
     SET lock_timeout = '5s';
     SET statement_timeout = '8s';
@@ -60,26 +63,26 @@ impl Idle {
 }
 
 #[derive(Debug)]
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     url: PostgresUrl,
     slots: Arc<Semaphore>,
     idle: Arc<Idle>,
 }
 
-impl Pool {
+impl ConnectionPool {
     pub(super) fn new(url: &PostgresUrl, size: usize, first: Option<PgConnection>) -> Self {
         let idle = Arc::new(Idle(Mutex::new(Vec::from_iter(first))));
         Self { url: url.clone(), slots: Arc::new(Semaphore::new(size)), idle }
     }
 
-    pub(super) async fn lease(&self) -> Result<Lease, StoreError> {
+    pub(super) async fn acquire(&self) -> Result<PooledConnection, StoreError> {
         let slot = timeout(QUEUE_TIMEOUT, Arc::clone(&self.slots).acquire_owned()).await;
         let Ok(Ok(slot)) = slot else { return Err(StoreError::Busy) };
-        let connection = match self.living_connection().await {
+        let connection = match self.idle_connection_that_answers().await {
             Some(connection) => connection,
             None => connect(&self.url).await?,
         };
-        Ok(Lease {
+        Ok(PooledConnection {
             connection: Some(connection),
             in_transaction: false,
             idle: Arc::clone(&self.idle),
@@ -87,7 +90,7 @@ impl Pool {
         })
     }
 
-    async fn living_connection(&self) -> Option<PgConnection> {
+    async fn idle_connection_that_answers(&self) -> Option<PgConnection> {
         let mut connection = self.idle.lock().pop()?;
         if within(PING_TIMEOUT, connection.ping()).await.is_ok() {
             return Some(connection);
@@ -98,8 +101,8 @@ impl Pool {
     }
 }
 
-/// The use of one connection.
-pub(in crate::store) struct Lease {
+/// A connection that is out of the pool, and goes back on drop.
+pub(in crate::store) struct PooledConnection {
     /// Taken for each statement, and put back only if it succeeds. That also keeps a failed
     /// transaction from a COMMIT, which PostgreSQL would answer by rolling back without an error.
     connection: Option<PgConnection>,
@@ -108,7 +111,7 @@ pub(in crate::store) struct Lease {
     _slot: OwnedSemaphorePermit,
 }
 
-impl Lease {
+impl PooledConnection {
     pub(in crate::store) async fn execute(
         &mut self,
         sql: &'static str,
@@ -164,7 +167,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         if !self.in_transaction {
             self.idle.lock().extend(self.connection.take());

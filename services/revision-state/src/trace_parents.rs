@@ -17,17 +17,17 @@ use readyline_proto::{
 use readyline_serve::{lock, telemetry::current_traceparent};
 
 /// Far more calls than come between a commit and its delivery to a tracker that keeps up.
-const MOST_CALLS: usize = 256;
+const MAX_CALLS: usize = 256;
 /// A tracker that gets a revision later than this was not waiting for it.
-const MEMORY: Duration = Duration::from_secs(60);
+const RETENTION: Duration = Duration::from_secs(60);
 /// Keeps the span of a call with thousands of workloads small.
-const MOST_NAMED: usize = 32;
+const MAX_NAMED: usize = 32;
 
 /// The latest calls' times of registration and their `traceparent`s.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Origins(Arc<Mutex<VecDeque<(SystemTime, String)>>>);
+pub(crate) struct TraceParents(Arc<Mutex<VecDeque<(SystemTime, String)>>>);
 
-impl Origins {
+impl TraceParents {
     fn lock(&self) -> MutexGuard<'_, VecDeque<(SystemTime, String)>> {
         lock(&self.0)
     }
@@ -36,20 +36,20 @@ impl Origins {
     /// could be sent them first.
     pub(crate) fn note(&self, registrations: &[Registration], now: SystemTime) {
         let Some(traceparent) = current_traceparent() else { return };
-        let revisions = registrations.iter().flat_map(|one| &one.revision).take(MOST_NAMED);
+        let revisions = registrations.iter().flat_map(|one| &one.revision).take(MAX_NAMED);
         let names = revisions.map(|revision| StringValue::from(revision.name.clone())).collect();
         let names = KeyValue::new("readyline.revisions", Value::Array(Array::String(names)));
         get_active_span(|span| span.set_attribute(names));
 
         let mut calls = self.lock();
-        calls.truncate(MOST_CALLS - 1);
+        calls.truncate(MAX_CALLS - 1);
         calls.push_front((now, traceparent));
     }
 
     /// Adds the `traceparent`s that are known for the revisions in `message`.
     pub(crate) fn attach(&self, mut message: SyncTrackerResponse) -> SyncTrackerResponse {
         let mut calls = self.lock();
-        calls.retain(|(at, _)| at.elapsed().unwrap_or_default() < MEMORY);
+        calls.retain(|(at, _)| at.elapsed().unwrap_or_default() < RETENTION);
         let known = message.batch.iter().flat_map(|batch| &batch.events).filter_map(|event| {
             let Some(Change::Revision(revision)) = &event.change else { return None };
             let registered = from_timestamp(revision.register_time.as_ref()?)?;
