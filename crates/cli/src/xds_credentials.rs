@@ -148,3 +148,26 @@ fn absolute(path: &Option<PathBuf>) -> anyhow::Result<Option<String>> {
     let text = path::absolute(path)?.to_str().map(str::to_owned);
     text.with_context(|| format!("{} is not UTF-8", path.display())).map(Some)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn envoy_with_a_token_keeps_pinging_an_idle_tracker() {
+        let command =
+            DialOptions::augment_args(clap::Command::new("test")).mut_args(|flag| flag.env(None));
+        let flags = command.get_matches_from(["test", "--server-ca=ca.crt", "--token-file=token"]);
+        let credentials = XdsCredentials::of(&DialOptions::from_arg_matches(&flags).unwrap());
+        let service = credentials.unwrap().envoy_service_with_token("tracker:7473").unwrap();
+        let argument = |name: &str| {
+            service["google_grpc"]["channel_args"]["args"][name]["int_value"].as_u64().unwrap()
+        };
+        assert_eq!(argument("grpc.http2.max_pings_without_data"), 0);
+        for timeout in ["grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms"] {
+            assert_eq!(argument("grpc.keepalive_time_ms") + argument(timeout), 15_000);
+        }
+    }
+}

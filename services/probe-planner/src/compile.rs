@@ -2,7 +2,7 @@
 
 use readyline_proto::v1::{
     CompilePodResponse, CompileRequest, CompileResponse, Diagnostic, KnativeOutcome, ManifestFile,
-    PlanOptions, RenderRequest, RenderResponse, WorkloadPlan,
+    PlanOptions, ProbeModel, RecompileResponse, RenderRequest, RenderResponse, WorkloadPlan,
 };
 
 use crate::{
@@ -13,10 +13,11 @@ use crate::{
     diagnose::{self, Services, Subject},
     document::{self, ReadError, Source, Value},
     findings::Findings,
-    gates::{self, PLANNER_VERSION},
+    gates,
     limits::{self, Budget},
     manifest::{Input, Object, POD, Workload},
     model, timeline,
+    version::PLANNER_VERSION,
 };
 
 /// Plans every workload in the request's files. What is wrong with a manifest is in the response.
@@ -63,7 +64,7 @@ pub fn render(request: &RenderRequest) -> Result<RenderResponse, Error> {
 }
 
 /// Plans a live Pod. The API server has admitted it, so nothing in its spec is refused.
-pub(crate) fn compile_pod(pod_json: &str) -> Result<CompilePodResponse, Error> {
+pub fn compile_pod(pod_json: &str) -> Result<CompilePodResponse, Error> {
     let invalid = |problem: String| Error::Invalid { field: "pod_json", problem };
     let root = document::read_json(pod_json).map_err(|error| match error {
         ReadError::Limit(_, limit) => invalid(limit.to_string()),
@@ -83,6 +84,16 @@ pub(crate) fn compile_pod(pod_json: &str) -> Result<CompilePodResponse, Error> {
         model: Some(model),
         planner_version: PLANNER_VERSION.to_owned(),
     })
+}
+
+/// Plans stored models again, in their order.
+pub fn recompile(models: &[ProbeModel]) -> Result<RecompileResponse, Error> {
+    if models.len() > limits::RECOMPILED_MODELS {
+        let problem = format!("more than the limit of {} models", limits::RECOMPILED_MODELS);
+        return Err(Error::Invalid { field: "models", problem });
+    }
+    let plans = models.iter().map(gates::plan).collect();
+    Ok(RecompileResponse { plans, planner_version: PLANNER_VERSION.to_owned() })
 }
 
 /// What lasts for one request.

@@ -33,7 +33,7 @@ impl Error {
     }
 
     /// The field of the request that is at fault.
-    pub(crate) fn field(&self) -> &'static str {
+    pub fn field(&self) -> &'static str {
         match self {
             Self::Invalid { field, .. } => field,
             Self::Limit { .. } => "files",

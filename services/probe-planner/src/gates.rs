@@ -13,10 +13,6 @@ use readyline_proto::v1::{
     TcpSocketAction, probe::Handler,
 };
 
-/// Stored plans are compiled again when this differs, so change it with any change to this file
-/// that gives some model another plan.
-pub(crate) const PLANNER_VERSION: &str = "3";
-
 pub(crate) fn plan(model: &ProbeModel) -> Plan {
     let queue_proxy = model.containers.iter().find(|container| is_queue_proxy(*container));
     let traffic_ports = traffic_ports(model.containers.iter(), model.annotated_ports.clone());
@@ -49,7 +45,7 @@ pub(crate) fn plan(model: &ProbeModel) -> Plan {
             .extend(container.startup_probe.as_ref().map(|probe| probed(GateKind::Startup, probe)));
         plan.gates.extend(container.readiness_probe.as_ref().map(|probe| match &model.knative {
             Some(knative) if is(queue_proxy) => {
-                let mut gate = probed(GateKind::Readiness, &standing_for(probe, knative));
+                let mut gate = probed(GateKind::Readiness, &with_users_timings(probe, knative));
                 gate.reason.push_str(" It stands for the probes that queue-proxy runs.");
                 gate
             }
@@ -139,9 +135,9 @@ fn judge(model: &ProbeModel, probe: &Probe) -> (Judge, &'static str) {
 const HOST_NETWORK: &str = "The pod shares its node's network, where another process could answer.";
 const MESH: &str = "Behind a mesh every port looks open, so a bare connect proves nothing.";
 
-/// queue-proxy's own probe, made as patient as the user's probes behind it. queue-proxy itself
-/// ignores their delays, and most of their thresholds.
-fn standing_for(own: &Probe, knative: &KnativeModel) -> Probe {
+/// queue-proxy's own probe, with the longest delay and the highest threshold of the user's probes
+/// behind it. queue-proxy itself ignores their delays, and most of their thresholds.
+fn with_users_timings(own: &Probe, knative: &KnativeModel) -> Probe {
     let mut probe = own.clone();
     probe.fast_passes = knative.queue_probes.first().is_some_and(|serving| serving.fast_passes);
     for queued in &knative.queue_probes {

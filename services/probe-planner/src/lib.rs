@@ -6,8 +6,9 @@
 //!                                  knative)      +-> diagnose, timeline
 //! ```
 //!
-//! Only `service` and `program` do I/O. This crate serves Readyline's own binaries and makes no promise to
-//! other programs, which should call the `ProbePlanner` gRPC service.
+//! Only `service` and `program` do I/O, and they need the feature `server`. This crate serves
+//! Readyline's own binaries and makes no promise to other programs, which should call the
+//! `ProbePlanner` gRPC service.
 
 mod admission;
 mod annotations;
@@ -24,15 +25,21 @@ mod limits;
 mod manifest;
 mod model;
 mod nudges;
+#[cfg(feature = "server")]
 mod program;
 mod render;
+#[cfg(feature = "server")]
 mod service;
 mod timeline;
+mod version;
 
-pub use compile::{compile, render};
+pub use compile::{compile, compile_pod, recompile, render};
 pub use document::file_text;
 pub use error::Error;
 pub use findings::{Code, Level};
 pub use limits::{INPUT_BYTES, Limit};
+#[cfg(feature = "server")]
 pub use program::main;
+#[cfg(feature = "server")]
 pub use service::add_to;
+pub use version::PLANNER_VERSION;

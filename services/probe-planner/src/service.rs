@@ -11,15 +11,14 @@ use readyline_proto::{
         probe_planner_server::{ProbePlanner, ProbePlannerServer},
     },
 };
-use readyline_serve::{Server, invalid_argument};
+use readyline_serve::{Server, catch_panic, invalid_argument};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    Error,
-    compile::{compile, compile_pod, render},
-    gates::{self, PLANNER_VERSION},
-    limits::RECOMPILED_MODELS,
+    compile::{compile, compile_pod, recompile, render},
+    error::Error,
+    version::PLANNER_VERSION,
 };
 
 /// A call can hold many times its request in memory, so few run at once even on a large machine.
@@ -28,20 +27,20 @@ const MOST_CALLS_AT_ONCE: usize = 4;
 /// Adds the `ProbePlanner` service to `server`.
 pub fn add_to(server: &mut Server) {
     let at_once = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_CALLS_AT_ONCE);
-    let planner = Planner { manifests: Lane::new(at_once), pods: Lane::new(at_once) };
+    let planner = Planner { manifests: Workers::new(at_once), pods: Workers::new(at_once) };
     server.add(ProbePlannerServer::new(planner).max_decoding_message_size(MANIFEST_REQUEST_BYTES));
 }
 
 /// A starting Pod waits for its plan, so it never queues behind someone's large files.
 struct Planner {
-    manifests: Lane,
-    pods: Lane,
+    manifests: Workers,
+    pods: Workers,
 }
 
 /// Runs a bounded number of calls off the async threads.
-struct Lane(Arc<Semaphore>);
+struct Workers(Arc<Semaphore>);
 
-impl Lane {
+impl Workers {
     fn new(at_once: usize) -> Self {
         Self(Arc::new(Semaphore::new(at_once)))
     }
@@ -57,11 +56,11 @@ impl Lane {
             .await
             .map_err(|_| Status::unavailable("the planner is stopping"))?;
         // The permit goes with the work, which runs on even if the caller hangs up.
-        let outcome =
-            tokio::task::spawn_blocking(move || (work(), permit).0).await.map_err(|error| {
-                tracing::error!("a call failed: {error}");
-                Status::internal("the planner failed; its log has the cause")
-            })?;
+        // A panic fails only this call. Callers retry, so otherwise one manifest or Pod that the
+        // planner cannot handle would end every replica in turn.
+        let outcome = tokio::task::spawn_blocking(move || (catch_panic(work), permit).0).await;
+        let outcome = (outcome.ok().flatten())
+            .ok_or_else(|| Status::internal("the planner failed; its log has the cause"))?;
         outcome.map(Response::new).map_err(|error| invalid_argument(error.field(), error))
     }
 }
@@ -93,18 +92,7 @@ impl ProbePlanner for Planner {
         &self,
         request: Request<RecompileRequest>,
     ) -> Result<Response<RecompileResponse>, Status> {
-        let models = request.into_inner().models;
-        if models.len() > RECOMPILED_MODELS {
-            return Err(invalid_argument(
-                "models",
-                format_args!("more than the limit of {RECOMPILED_MODELS} models"),
-            ));
-        }
-        let recompile = move || {
-            let plans = models.iter().map(gates::plan).collect();
-            Ok(RecompileResponse { plans, planner_version: PLANNER_VERSION.to_owned() })
-        };
-        self.manifests.run(recompile).await
+        self.manifests.run(move || recompile(&request.get_ref().models)).await
     }
 
     async fn get_planner_version(
@@ -112,5 +100,37 @@ impl ProbePlanner for Planner {
         _: Request<GetPlannerVersionRequest>,
     ) -> Result<Response<GetPlannerVersionResponse>, Status> {
         Ok(Response::new(GetPlannerVersionResponse { planner_version: PLANNER_VERSION.to_owned() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, process::Command};
+
+    use clap::{Args, FromArgMatches};
+    use readyline_serve::{TelemetryOptions, run_main};
+
+    use super::*;
+
+    /// The test runs itself again, since what a panic does is set for the whole process.
+    #[test]
+    fn a_panic_fails_one_call_and_the_process_goes_on() {
+        if env::var_os("IS_CHILD").is_some() {
+            let flags = TelemetryOptions::augment_args(clap::Command::new("test"))
+                .get_matches_from(["test"]);
+            run_main("test", &TelemetryOptions::from_arg_matches(&flags).unwrap(), async {
+                let workers = Workers::new(1);
+                let failed = workers.run::<()>(|| panic!("a bug in a rule")).await.unwrap_err();
+                assert_eq!(failed.code(), tonic::Code::Internal);
+                assert_eq!(workers.run(|| Ok(7)).await.unwrap().into_inner(), 7);
+                Ok(())
+            });
+            return;
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--exact", thread::current().name().unwrap()]);
+        let output = child.env_clear().env("IS_CHILD", "1").output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && log.contains("a bug in a rule"), "{log}");
     }
 }

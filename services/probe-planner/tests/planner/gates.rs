@@ -163,3 +163,16 @@ fn the_model_ignores_spelling_and_holds_no_command() {
         )
     );
 }
+
+#[test]
+fn only_knatives_queue_proxy_is_marked_as_such() {
+    for (port_name, is_marked, dialled) in [("queue-port", true, 8012), ("amqp", false, 8080)] {
+        let ports = format!("ports: [{{name: {port_name}, containerPort: 8012}}]");
+        let probe = "readinessProbe: {httpGet: {port: 8012}}";
+        let plan = plan(&app(&format!("}}, {{name: queue-proxy, {ports}, {probe}")));
+        let marked = plan.gates.iter().filter(|gate| gate.queue_proxy).map(|gate| &gate.id);
+        let expected = ["queue-proxy/running", "queue-proxy/readiness"];
+        assert_eq!(Vec::from_iter(marked), if is_marked { &expected[..] } else { &[] });
+        assert_eq!(plan.traffic_ports[0].number, dialled);
+    }
+}
