@@ -18,7 +18,6 @@ mod identity;
 mod kubernetes;
 mod listen;
 mod panics;
-pub mod pod_names;
 mod process;
 mod reload;
 mod retry;

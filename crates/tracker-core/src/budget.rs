@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 
-use super::{Time, pace::Lane};
+use super::{Time, pace::RetryKind};
 
 /// Working out the fair share takes a sort, so it is reused for this long.
 const SHARE_LIFETIME: Duration = Duration::from_millis(10);
@@ -23,7 +23,7 @@ pub struct Budgets {
 /// One gate's part of the demand. It must be given back with [`Budgets::release`].
 #[derive(Debug)]
 pub struct Claim {
-    lane: Lane,
+    kind: RetryKind,
     rate: Rate,
 }
 
@@ -44,18 +44,18 @@ impl Budgets {
     /// Claims one attempt every `wanted`, and returns the interval that is granted.
     pub fn claim(
         &mut self,
-        lane: Lane,
+        kind: RetryKind,
         namespace: &str,
         wanted: Duration,
         now: Time,
     ) -> (Claim, Duration) {
         let rate = (1000.0 / wanted.as_secs_f64()).ceil() as Rate;
-        let stretch = self.lane(lane).add(namespace, rate, now);
-        (Claim { lane, rate }, wanted.mul_f64(stretch))
+        let stretch = self.budget_for(kind).add(namespace, rate, now);
+        (Claim { kind, rate }, wanted.mul_f64(stretch))
     }
 
     pub fn release(&mut self, namespace: &str, claim: Claim) {
-        self.lane(claim.lane).subtract(namespace, claim.rate);
+        self.budget_for(claim.kind).subtract(namespace, claim.rate);
     }
 
     /// The attempts a second that are claimed after refusals, and after other failures.
@@ -68,10 +68,10 @@ impl Budgets {
         [&self.refused, &self.request].iter().all(|budget| budget.demand_by_namespace.is_empty())
     }
 
-    fn lane(&mut self, lane: Lane) -> &mut Budget {
-        match lane {
-            Lane::Refused => &mut self.refused,
-            Lane::Request => &mut self.request,
+    fn budget_for(&mut self, kind: RetryKind) -> &mut Budget {
+        match kind {
+            RetryKind::Refused => &mut self.refused,
+            RetryKind::Request => &mut self.request,
         }
     }
 }

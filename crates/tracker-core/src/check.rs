@@ -2,10 +2,12 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
+use readyline_proto::v1::GateKind;
+
 use super::{
     Context, Failure, Gate, Outcome, ProbeId, Time, Warning,
     budget::Claim,
-    pace::{self, Lane},
+    pace::{self, RetryKind},
 };
 
 /// The kubelet tries this many times in a row before it discards an error.
@@ -116,6 +118,17 @@ impl Check {
         self.release(cx);
     }
 
+    /// Makes a probe of `gate` pass again before it counts. A startup pass holds for good, and a
+    /// liveness check holds until it fails.
+    pub(crate) fn forget_result(&mut self, gate: &Gate, now: Time) {
+        if gate.action.is_some() && matches!(gate.kind, GateKind::Readiness | GateKind::Connect) {
+            self.set_passed(false, now);
+        }
+        if !self.passed {
+            self.last = None;
+        }
+    }
+
     /// Moves the next attempt to `interval` after the last result.
     pub(crate) fn respace(&mut self, interval: Duration) {
         if let (Schedule::Due(due), Some((_, finished))) = (&mut self.schedule, self.last) {
@@ -145,12 +158,12 @@ impl Check {
                 base + pace::REQUEST_INTERVAL
             }
             (Regime::Starting { age }, Outcome::Failed(Failure::Refused)) => {
-                base + self.fast_interval(Lane::Refused, age, timing.period, cx)
+                base + self.fast_interval(RetryKind::Refused, age, timing.period, cx)
             }
             (Regime::Starting { age }, _)
                 if !outcome.is_pass() || (timing.fast_passes && !self.passed) =>
             {
-                base + self.fast_interval(Lane::Request, age, timing.period, cx)
+                base + self.fast_interval(RetryKind::Request, age, timing.period, cx)
             }
             // Counted from the answer, so that the passes of a threshold are a full period apart.
             (_, _) if outcome.is_pass() && !self.passed && !timing.fast_passes => {
@@ -188,16 +201,16 @@ impl Check {
 
     fn fast_interval(
         &mut self,
-        lane: Lane,
+        kind: RetryKind,
         age: Duration,
         period: Duration,
         cx: &mut Context<'_>,
     ) -> Duration {
-        let wanted = lane.interval(age);
+        let wanted = kind.interval(age);
         if wanted >= period {
             return period;
         }
-        let (claim, granted) = cx.claim_retries(lane, wanted);
+        let (claim, granted) = cx.claim_retries(kind, wanted);
         self.claim = Some(claim);
         granted.min(period)
     }

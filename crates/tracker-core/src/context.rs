@@ -5,10 +5,11 @@ use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 use readyline_proto::WorkloadName;
 
 use super::{
-    BackendView, Gate, Identity, NudgeEffect, Sources, Startup, Time, Uid,
+    BackendView, FeedId, Freshness, Gate, Identity, NudgeEffect, Source, Sources, Startup, Time,
+    Uid,
     budget::{Budgets, Claim},
     nudge::{Nodes, Queue, Ticket},
-    pace::Lane,
+    pace::RetryKind,
 };
 
 /// Names one attempt. It is never reused, so a late result cannot be taken for a newer one.
@@ -44,6 +45,11 @@ pub enum Output {
     IgnoringNudges(Vec<Arc<str>>),
     /// The freshness of a source has changed. It follows the changes that made the source current.
     Sources(Arc<Sources>),
+    /// The process runs again `after` a pause. Each source must show that it has caught up.
+    Resumed {
+        at: Time,
+        after: Duration,
+    },
 }
 
 /// What all backends share.
@@ -70,6 +76,11 @@ impl Shared {
         }
     }
 
+    /// Whether the Pods of `feed` may have changed without the tracker knowing.
+    pub(crate) fn is_stale(&self, feed: FeedId) -> bool {
+        !self.sources.get(Source::Pods(feed)).is_some_and(Freshness::is_current)
+    }
+
     pub(crate) fn announce_nodes(&mut self) {
         self.outputs.push_back(Output::IgnoringNudges(self.nodes.marked()));
     }
@@ -85,6 +96,15 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     pub(crate) fn new(identity: &'a Arc<Identity>, now: Time, shared: &'a mut Shared) -> Self {
         Self { now, identity, shared }
+    }
+
+    pub(crate) fn is_stale(&self, feed: FeedId) -> bool {
+        self.shared.is_stale(feed)
+    }
+
+    /// Whether changes to declared backends are known to be on their way.
+    pub(crate) fn is_store_catching_up(&self) -> bool {
+        matches!(self.shared.sources.get(Source::Store), Some(Freshness::CatchingUp(_)))
     }
 
     /// `None` if the backend has no address.
@@ -128,8 +148,8 @@ impl<'a> Context<'a> {
         self.shared.outputs.push_back(Output::Cancel(id));
     }
 
-    pub(crate) fn claim_retries(&mut self, lane: Lane, wanted: Duration) -> (Claim, Duration) {
-        self.shared.budgets.claim(lane, self.identity.workload.namespace(), wanted, self.now)
+    pub(crate) fn claim_retries(&mut self, kind: RetryKind, wanted: Duration) -> (Claim, Duration) {
+        self.shared.budgets.claim(kind, self.identity.workload.namespace(), wanted, self.now)
     }
 
     pub(crate) fn release_retries(&mut self, claim: Claim) {

@@ -1,11 +1,16 @@
 //! The rules for a declared backend. It has no kubelet, so the tracker is its kubelet for life.
 
-use std::{mem, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    mem,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use readyline_proto::v1::{GateKind, GateState, Reason};
 
 use super::{
-    Context, Detail, Gate, GateView, Identity, Outcome, Plan, ProbeId, Status, Time,
+    Context, Detail, Gate, GateView, Identity, Outcome, Plan, ProbeId, Routability, Status, Time,
     check::{Check, Regime, redirect_warning},
     pace,
 };
@@ -55,20 +60,24 @@ pub(crate) struct Declared {
     checks: Vec<Check>,
     phase: Phase,
     /// The liveness or startup gate that withdrew the backend, until it passes again.
-    culprit: Option<usize>,
+    failed_gate: Option<usize>,
     /// Its workload has Pods, among which a declared address has no place.
     among_pods: bool,
+    /// For how long the tracker has been paused since the startup allowance began.
+    paused: Duration,
 }
 
 impl Declared {
     pub(crate) fn new(declaration: Declaration, cx: &mut Context<'_>) -> Self {
-        let checks = declaration.plan.gates.iter().map(|gate| fresh(gate, &declaration)).collect();
+        let checks =
+            declaration.plan.gates.iter().map(|gate| initial_check(gate, &declaration)).collect();
         let mut declared = Self {
             declaration,
             checks,
             phase: Phase::Starting(cx.now),
-            culprit: None,
+            failed_gate: None,
             among_pods: false,
+            paused: Duration::ZERO,
         };
         declared.apply_reports(cx);
         declared
@@ -76,7 +85,7 @@ impl Declared {
 
     /// The backend was declared before this tracker started. Where a liveness probe has had the
     /// time to fail, another tracker may have seen it do so, and it must first pass once.
-    pub(crate) fn doubt_liveness(&mut self, now: Time) {
+    pub(crate) fn require_liveness_pass(&mut self, now: Time) {
         let age = now.since(self.declaration.declared_at);
         for (gate, check) in self.declaration.plan.gates.iter().zip(&mut self.checks) {
             if gate.kind == GateKind::Liveness
@@ -121,22 +130,28 @@ impl Declared {
     /// of the planner withdraws a backend only for a condition that it has never passed.
     fn carry_over(&mut self, next: &Declaration, cx: &mut Context<'_>) {
         let gates = &self.declaration.plan.gates;
-        let mut checks: Vec<Check> = next.plan.gates.iter().map(|gate| fresh(gate, next)).collect();
-        let new_position = |old: usize| next.plan.gates.iter().position(|new| *new == gates[old]);
+        let mut checks: Vec<Check> =
+            next.plan.gates.iter().map(|gate| initial_check(gate, next)).collect();
+        let by_id: HashMap<&str, usize> =
+            next.plan.gates.iter().enumerate().map(|(new, gate)| (&*gate.id, new)).collect();
+        let new_position = |old: usize| {
+            by_id.get(&*gates[old].id).copied().filter(|&new| next.plan.gates[new] == gates[old])
+        };
         for (old, mut check) in self.checks.drain(..).enumerate() {
             match new_position(old) {
                 Some(new) => checks[new] = check,
                 None => check.stop(cx),
             }
         }
-        self.culprit = self.culprit.and_then(new_position);
-        if self.phase != Phase::Held || self.culprit.is_none() {
-            self.phase = Phase::Starting(cx.now);
+        self.failed_gate = self.failed_gate.and_then(new_position);
+        if self.phase != Phase::Held || self.failed_gate.is_none() {
+            (self.phase, self.paused) = (Phase::Starting(cx.now), Duration::ZERO);
         }
         self.checks = checks;
     }
 
     fn apply_reports(&mut self, cx: &mut Context<'_>) {
+        self.declaration.reports.sort_by(|a, b| a.gate.cmp(&b.gate));
         let plan = self.declaration.plan.clone();
         for (index, gate) in plan.gates.iter().enumerate() {
             if gate.action.is_some() || gate.kind == GateKind::Running {
@@ -148,14 +163,15 @@ impl Declared {
             };
             self.checks[index].set_passed(passed, at);
             let is_fatal = matches!(gate.kind, GateKind::Liveness | GateKind::Startup);
-            if is_fatal && !passed && self.report(gate).is_some() && self.culprit.is_none() {
-                self.set_back(index, cx);
+            if is_fatal && !passed && self.report(gate).is_some() && self.failed_gate.is_none() {
+                self.fail_gate(index, cx);
             }
         }
     }
 
     fn report(&self, gate: &Gate) -> Option<&Report> {
-        self.declaration.reports.iter().find(|report| report.gate == gate.id)
+        let reports = &self.declaration.reports;
+        reports.binary_search_by(|report| report.gate.cmp(&gate.id)).ok().map(|at| &reports[at])
     }
 
     pub(crate) fn record(&mut self, probe: ProbeId, outcome: Outcome, cx: &mut Context<'_>) {
@@ -175,7 +191,7 @@ impl Declared {
             (true, false, true) => check.respace(gate.timing.period),
             (true, true, false) => {
                 check.respace(pace::REQUEST_INTERVAL);
-                self.set_back(index, cx);
+                self.fail_gate(index, cx);
             }
             _ => {}
         }
@@ -183,18 +199,18 @@ impl Declared {
 
     /// Where the kubelet would kill the container. A named instance is held until its owner
     /// replaces it; any other starts over, and must also pass the gate that it failed.
-    fn set_back(&mut self, culprit: usize, cx: &mut Context<'_>) {
-        self.culprit = Some(culprit);
+    fn fail_gate(&mut self, failed_gate: usize, cx: &mut Context<'_>) {
+        self.failed_gate = Some(failed_gate);
         if !self.instance().is_empty() {
             self.phase = Phase::Held;
         } else {
-            self.start_over(Some(culprit), cx);
+            self.start_over(Some(failed_gate), cx);
         }
     }
 
     /// Probing begins again from startup. The `spared` gate keeps its state and its pace.
     fn start_over(&mut self, spared: Option<usize>, cx: &mut Context<'_>) {
-        self.phase = Phase::Starting(cx.now);
+        (self.phase, self.paused) = (Phase::Starting(cx.now), Duration::ZERO);
         let gates = self.declaration.plan.gates.iter().zip(&mut self.checks).enumerate();
         for (_, (gate, check)) in gates.filter(|(index, _)| Some(*index) != spared) {
             if gate.action.is_some() && gate.kind != GateKind::Liveness {
@@ -210,9 +226,9 @@ impl Declared {
         let plan = self.declaration.plan.clone();
         let is_spent = |index: &usize| self.allowance_end(*index).is_some_and(|end| end <= cx.now);
         if let Some(index) = (0..plan.gates.len()).find(is_spent) {
-            self.set_back(index, cx);
+            self.fail_gate(index, cx);
         }
-        self.culprit.take_if(|index| self.phase != Phase::Held && self.checks[*index].passed);
+        self.failed_gate.take_if(|index| self.phase != Phase::Held && self.checks[*index].passed);
         if matches!(self.phase, Phase::Starting(_)) && self.checks.iter().all(|c| c.passed) {
             self.phase = Phase::Started;
             for (gate, check) in plan.gates.iter().zip(&mut self.checks) {
@@ -221,10 +237,24 @@ impl Declared {
         }
 
         let deadlines = plan.gates.iter().enumerate().flat_map(|(index, gate)| {
-            let start = self.probing_starts(index);
+            // The declaration may be gone, and its address another's, so nothing new may pass.
+            let is_waiting = cx.is_store_catching_up() && !self.checks[index].passed;
+            let start = self.probing_starts(index).filter(|_| !is_waiting);
             [self.checks[index].drive_from(start, gate, cx), self.allowance_end(index)]
         });
         deadlines.flatten().min()
+    }
+
+    /// The tracker was paused for `length`. That time is no part of a startup allowance, and no
+    /// result from before it admits the backend or ends the allowance.
+    pub(crate) fn resume(&mut self, length: Duration, cx: &mut Context<'_>) {
+        self.stop(cx);
+        if let Phase::Starting(_) = self.phase {
+            self.paused += length;
+            for (gate, check) in self.declaration.plan.gates.iter().zip(&mut self.checks) {
+                check.forget_result(gate, cx.now);
+            }
+        }
     }
 
     pub(crate) fn stop(&mut self, cx: &mut Context<'_>) {
@@ -242,7 +272,7 @@ impl Declared {
         let plan = &self.declaration.plan;
         let gate = &plan.gates[index];
         let is_done = gate.kind == GateKind::Startup && self.checks[index].passed;
-        let is_blocked = plan.startup_before(gate).is_some_and(|at| !self.checks[at].passed);
+        let is_blocked = plan.startup_before(index).is_some_and(|at| !self.checks[at].passed);
         let may_probe = gate.action.is_some() && self.exclusion().is_none();
         (may_probe && self.phase != Phase::Held && !is_done && !is_blocked)
             .then(|| self.declaration.declared_at + gate.timing.delay)
@@ -258,7 +288,7 @@ impl Declared {
             return None;
         }
         let allowance = gate.timing.period.saturating_mul(gate.timing.failure_threshold);
-        Some(self.probing_starts(index)?.max(began) + allowance)
+        Some(self.probing_starts(index)?.max(began) + allowance + self.paused)
     }
 
     fn state(&self, index: usize, now: Time) -> GateState {
@@ -267,7 +297,7 @@ impl Declared {
             return GateState::Passed;
         }
         match self.probing_starts(index) {
-            _ if self.culprit == Some(index) => GateState::Failed,
+            _ if self.failed_gate == Some(index) => GateState::Failed,
             None if gate.action.is_some() => GateState::Blocked,
             None if self.report(gate).is_some() => GateState::Failed,
             None => GateState::AwaitingReport,
@@ -279,16 +309,16 @@ impl Declared {
 
     pub(crate) fn status(&self, now: Time) -> Status {
         if let Some(reason) = self.exclusion() {
-            return Status::of(reason);
+            return Status::not_ready(reason);
         }
         let gates = &self.declaration.plan.gates;
         let waiting = (0..gates.len()).filter(|&index| !self.checks[index].passed);
         // A blocked gate is never the cause: the startup gate that blocks it is.
         let first_cause = || waiting.min_by_key(|&i| self.state(i, now) == GateState::Blocked);
-        let Some(index) = self.culprit.or_else(first_cause) else {
+        let Some(index) = self.failed_gate.or_else(first_cause) else {
             return Status {
                 warning: redirect_warning(gates, &self.checks),
-                ..Status::of(Reason::GatesPassed)
+                ..Status::new(Routability::Ready, Reason::GatesPassed)
             };
         };
         let reason = match (self.state(index, now), gates[index].kind) {
@@ -303,7 +333,7 @@ impl Declared {
             gate: Some(gates[index].clone()),
             outcome: self.checks[index].outcome(),
             detail: (self.phase == Phase::Held).then_some(Detail::Held),
-            ..Status::of(reason)
+            ..Status::not_ready(reason)
         }
     }
 
@@ -342,6 +372,6 @@ fn passes_at_first(gate: &Gate) -> bool {
     matches!(gate.kind, GateKind::Running | GateKind::Liveness)
 }
 
-fn fresh(gate: &Gate, declaration: &Declaration) -> Check {
+fn initial_check(gate: &Gate, declaration: &Declaration) -> Check {
     Check::new(passes_at_first(gate), declaration.declared_at)
 }

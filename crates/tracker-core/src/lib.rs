@@ -2,7 +2,8 @@
 //!
 //! Declarations, Pods, probe results and the time go in through the `handle_*` methods of [`Tracker`].
 //! Changes for routers and probe orders come out of [`Tracker::poll_output`], and
-//! [`Tracker::next_deadline`] says when to call [`Tracker::handle_timeout`].
+//! [`Tracker::next_deadline`] says when to call [`Tracker::handle_timeout`]. Each turn begins
+//! with [`Tracker::handle_wake`], by which the core notices that its process was paused.
 //!
 //! This crate serves `readyline-backend-tracker`, and makes no promise to other programs.
 
@@ -12,6 +13,7 @@ mod budget;
 mod check;
 mod context;
 mod declared;
+mod messages;
 mod nudge;
 mod outcome;
 mod pace;
@@ -34,11 +36,12 @@ pub use declared::{Declaration, Report};
 pub use nudge::{NudgeEffect, NudgeOrder, NudgeProgress, NudgeResponse, NudgeValue, NudgeView};
 pub use outcome::{Failure, Outcome};
 pub use plan::{Action, Gate, HttpGet, Plan, Protocol};
-pub use pod::{Container, Pod, ReadyCondition, Startup};
+pub use pod::{Container, Pod, ReadyCondition, Startup, node_clock_correction};
 pub use sources::{FIRST_LIST, FIRST_SYNC, FeedId, Freshness, Source, Sources, Subject};
 pub use specs::{Planned, Spec, SpecKey};
 pub use time::Time;
-pub use tracker::{EarlyRouting, Tracker};
+pub use tracker::{Departure, EarlyRouting, Tracker};
 pub use view::{
-    BackendView, Detail, Explanation, GateView, Hostname, Identity, NamedPort, Status, Uid, Warning,
+    BackendView, Detail, Explanation, GateView, Hostname, Identity, NamedPort, Routability, Status,
+    Uid, Warning,
 };

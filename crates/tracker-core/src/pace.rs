@@ -26,12 +26,12 @@ pub(crate) const TIMER_ROUNDING: Duration = Duration::from_millis(2);
 
 /// The two kinds of fast retry, each with a pace and a budget of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum RetryKind {
     Refused,
     Request,
 }
 
-impl Lane {
+impl RetryKind {
     /// The time between attempts at an instance that has been running for `age`.
     pub fn interval(self, age: Duration) -> Duration {
         match self {

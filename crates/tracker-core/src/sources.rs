@@ -153,6 +153,19 @@ impl Sources {
         }
     }
 
+    /// After a pause, what was current may be far behind. The Namespaces bear on no verdict.
+    pub(crate) fn start_catching_up(&mut self, cause: &Arc<str>, now: Time) {
+        for (source, entry) in &mut self.by_source {
+            if entry.freshness.is_current() && *source != Source::Namespaces {
+                (entry.freshness, entry.since) = (Freshness::CatchingUp(cause.clone()), now);
+            }
+        }
+    }
+
+    pub(crate) fn has_several_feeds(&self) -> bool {
+        self.feeds(None).nth(1).is_some()
+    }
+
     /// Each source, and since when it has not been current, unless it is.
     pub fn stale_since(&self) -> impl Iterator<Item = (Source, Option<Time>)> {
         let since = |entry: &Entry| (!entry.freshness.is_current()).then_some(entry.since);

@@ -47,6 +47,7 @@ pub fn gate(id: &str) -> GateSpec {
         kind: kind.into(),
         judge: if is_probe { Judge::Tracker } else { Judge::Kubelet }.into(),
         probe: is_probe.then_some(probe),
+        queue_proxy: container == "queue-proxy",
         ..Default::default()
     })
 }
@@ -222,7 +223,7 @@ impl World {
                 Output::Started(startup) => self.startups.push(startup),
                 Output::Nudged(_, effect) => self.effects.push(effect),
                 Output::IgnoringNudges(nodes) => self.ignoring = nodes,
-                Output::Sources(_) => {}
+                Output::Sources(_) | Output::Resumed { .. } => {}
                 Output::Cancel(_) => self.cancelled += 1,
                 Output::Updated(view) | Output::Removed(view) => self.views.push(view),
                 Output::Unsettled(workload) => {
@@ -299,6 +300,7 @@ pub fn pod(uid: &str) -> Pod {
         nudge_attempt: None,
         dialable: true,
         has_unknown_port: false,
+        is_partly_read: false,
         terminating: false,
         finished: false,
         ready: ReadyCondition::False(Some(0)),
@@ -309,7 +311,7 @@ pub fn pod(uid: &str) -> Pod {
 
 pub fn container(name: &str, instance: u64, second: u64) -> Container {
     let running = Some((second as i64, at(second * 1000)));
-    Container { name: name.into(), instance, running, started: false, ready: false }
+    Container { name: name.into(), instance, running, ..Container::default() }
 }
 
 pub fn changed(pod: &Pod, change: impl FnOnce(&mut Pod)) -> Pod {
@@ -351,7 +353,35 @@ impl World {
     pub fn relist(&mut self, pods: &[&Pod]) -> &mut Self {
         pods.iter().for_each(|pod| _ = self.see(pod));
         let listed: HashSet<Uid> = pods.iter().map(|pod| pod.identity.uid.clone()).collect();
-        self.tracker.handle_feed_listed(0, &listed, self.now);
+        self.tracker.handle_feed_listed(0, &listed, Some(self.now), self.now);
+        self.collect();
+        self
+    }
+
+    /// The first feed reports that the Pod has been deleted.
+    pub fn delete(&mut self, uid: &str) -> &mut Self {
+        self.depart(Departure { feed: 0, uid: uid.into(), version: 0, may_have_moved: false })
+    }
+
+    pub fn depart(&mut self, departure: Departure) -> &mut Self {
+        self.tracker.handle_pod_gone(departure, self.now, self.now);
+        self.collect();
+        self
+    }
+
+    /// Stops the process until `end`, with whatever it has in flight.
+    pub fn pause_until(&mut self, end: u64) -> &mut Self {
+        assert!(self.tracker.next_wake().is_none(), "a world is paused only once");
+        self.tracker.handle_wake(self.now);
+        self.now = at(end);
+        self.tracker.handle_wake(self.now);
+        self.collect();
+        self
+    }
+
+    /// The source has all changes up to `as_of`.
+    pub fn catch_up(&mut self, source: Source, as_of: u64) -> &mut Self {
+        self.tracker.handle_source_current(source, at(as_of), self.now);
         self.collect();
         self
     }
@@ -375,7 +405,12 @@ pub fn tracker(budgets: Budgets, early_routing: EarlyRouting) -> Tracker {
     Tracker::new(Sources::new(Vec::new(), [None, None], true, at(0)), budgets, early_routing)
 }
 
-/// The status that a backend has for `reason`.
+/// The status that a backend which is not early has for `reason`.
 pub fn status(reason: Reason) -> Status {
-    Status::of(reason)
+    let routability = match reason {
+        Reason::GatesPassed | Reason::KubernetesReady => Routability::Ready,
+        Reason::Terminating => Routability::Terminating { is_serving: false },
+        _ => Routability::NotReady,
+    };
+    Status::new(routability, reason)
 }

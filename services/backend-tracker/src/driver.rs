@@ -14,13 +14,13 @@ use tokio::{
 use crate::{
     clock::Clock,
     core::{
-        NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Source, Sources, Startup,
-        Time, Tracker,
+        NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Sources, Startup, Time,
+        Tracker,
     },
     outlet::{Hub, NudgeOutcome, Nudger, Question},
     probe::Prober,
     registry::Registrations,
-    source::Input,
+    source::{Input, Resumptions},
     tasks::output_unless_cancelled,
     telemetry::Telemetry,
 };
@@ -41,6 +41,7 @@ pub(crate) struct Driver {
     /// Each is dropped once it has happened, which tells health checks.
     pub(crate) first_list: Option<Pending>,
     pub(crate) first_sync: Option<Pending>,
+    pub(crate) resumptions: Resumptions,
     pub(crate) telemetry: Telemetry,
     pub(crate) work: Work,
 }
@@ -62,61 +63,71 @@ impl Driver {
     ) {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
         let mut refresh = interval_at(Instant::now() + REFRESH_INTERVAL, REFRESH_INTERVAL);
+        let mut has_fired = false;
         loop {
-            let deadline = self.tracker.next_deadline().map(|at| self.clock.instant(at));
-            if let Some(deadline) = deadline.filter(|&at| at != timer.deadline()) {
-                timer.as_mut().reset(deadline);
+            // Events move the next wake later and later. To wake early is cheaper than to follow.
+            let wake = self.tracker.next_wake().map(|at| self.clock.instant(at));
+            if let Some(wake) = wake.filter(|&at| at < timer.deadline() || has_fired) {
+                timer.as_mut().reset(wake);
+                has_fired = false;
             }
             tokio::select! {
                 Some(joined) = self.work.probes.join_next() => {
                     if let Some((order, outcome, finished)) = output_unless_cancelled(joined) {
+                        let now = self.begin_turn();
                         self.work.probes_by_id.remove(&order.id);
                         self.telemetry.probed(&order, outcome);
-                        self.tracker.handle_result(&order, outcome, finished, self.clock.now());
+                        self.tracker.handle_result(&order, outcome, finished, now);
                     }
                 }
-                Some((spec, outcome)) = self.registrations.next() => match outcome {
-                    Ok(planned) => self.tracker.handle_plan(&spec, &planned, self.clock.now()),
-                    Err(pause) => self.tracker.handle_no_plan(&spec, pause, self.clock.now()),
+                Some((spec, outcome)) = self.registrations.next() => match (outcome, self.begin_turn()) {
+                    (Ok(planned), now) => self.tracker.handle_plan(&spec, &planned, now),
+                    (Err(pause), now) => self.tracker.handle_no_plan(&spec, pause, now),
                 },
                 Some(ended) = OptionFuture::from(self.nudger.as_mut().map(Nudger::next)) => {
-                    ended.into_iter().for_each(|(order, outcome)| self.nudged(&order, &outcome));
+                    let now = self.begin_turn();
+                    ended.into_iter().for_each(|(order, outcome)| self.nudged(&order, &outcome, now));
                 }
                 input = inputs.recv() => match input {
                     Some(input) => self.handle(input),
                     None => return,
                 },
                 Some(question) = questions.recv() => self.answer(question),
-                () = &mut timer, if deadline.is_some() => {
-                    self.tracker.handle_timeout(self.clock.now());
+                () = &mut timer => {
+                    let now = self.begin_turn();
+                    self.tracker.handle_timeout(now);
+                    has_fired = true;
                 }
-                _ = refresh.tick() => self.tracker.refresh_specs(),
+                _ = refresh.tick() => self.handle(Input::PlansOutdated),
             }
             self.carry_out();
         }
     }
 
-    fn handle(&mut self, input: Input) {
+    /// Returns the time, once the core has had the chance to notice a pause.
+    fn begin_turn(&mut self) -> Time {
         let now = self.clock.now();
+        self.tracker.handle_wake(now);
+        now
+    }
+
+    fn handle(&mut self, input: Input) {
+        let now = self.begin_turn();
         match input {
-            Input::Listed(declarations) => {
-                self.tracker.handle_listing(declarations, now);
-                self.tracker.handle_source_current(Source::Store, now);
-            }
-            Input::CaughtUp { declared, removed } => {
+            Input::Declarations(declarations) => self.tracker.handle_listing(declarations, now),
+            Input::DeclarationsChanged { declared, removed } => {
                 declared.into_iter().for_each(|one| self.tracker.handle_declaration(one, now));
                 removed.iter().for_each(|uid| self.tracker.handle_removal(uid, now));
-                self.tracker.handle_source_current(Source::Store, now);
             }
-            Input::PlansOutdated => self.tracker.refresh_specs(),
+            Input::PlansOutdated => self.tracker.refresh_specs(now),
             Input::Pods(pods, received) => {
                 pods.into_iter().for_each(|pod| self.tracker.handle_pod(pod, received, now))
             }
-            Input::PodGone(feed, uid, received) => {
-                self.tracker.handle_pod_gone(feed, &uid, received, now);
+            Input::PodGone(departure, received) => {
+                self.tracker.handle_pod_gone(departure, received, now);
             }
-            Input::PodsListed(feed, listed) => {
-                self.tracker.handle_feed_listed(feed, &listed, now);
+            Input::PodsListed { feed, listed, as_of } => {
+                self.tracker.handle_feed_listed(feed, &listed, as_of, now);
                 if listed.len() >= LARGE_LIST {
                     self.carry_out();
                     drop(listed);
@@ -125,12 +136,14 @@ impl Driver {
                     tokio::task::spawn_blocking(|| mimalloc::collect(true));
                 }
             }
-            Input::PodsResumed(feed) => self.tracker.handle_source_current(Source::Pods(feed), now),
             Input::FeedStarted(feed, namespace) => {
                 self.tracker.handle_feed_started(feed, &namespace, now);
             }
             Input::FeedEnded(feed) => self.tracker.handle_feed_ended(feed, now),
-            Input::NamespacesListed => self.tracker.handle_source_current(Source::Namespaces, now),
+            Input::Current(source, as_of) => self.tracker.handle_source_current(source, as_of, now),
+            Input::Forbidden(source, cause) => {
+                self.tracker.handle_source_forbidden(source, &cause, now)
+            }
             Input::Lost(source, cause) => self.tracker.handle_source_lost(source, &cause, now),
         }
     }
@@ -173,6 +186,13 @@ impl Driver {
                 }
                 Output::IgnoringNudges(nodes) => self.announce_nodes(nodes),
                 Output::Sources(sources) => self.publish_sources(sources),
+                Output::Resumed { at, after } => {
+                    let seconds = after.as_secs_f64();
+                    tracing::warn!(
+                        "the tracker did not run for {seconds:.1} s, and admits nothing early until it has caught up"
+                    );
+                    self.resumptions.record(at);
+                }
             }
         }
         while let Some(nudger) = self.nudger.as_mut().filter(|_| self.tracker.queued_nudges() > 0)
@@ -205,12 +225,12 @@ impl Driver {
         self.work.probes_by_id.insert(id, task);
     }
 
-    fn nudged(&mut self, order: &NudgeOrder, outcome: &NudgeOutcome) {
+    fn nudged(&mut self, order: &NudgeOrder, outcome: &NudgeOutcome, now: Time) {
         self.telemetry.nudges.written(outcome);
         if matches!(outcome, NudgeOutcome::Refused(_) | NudgeOutcome::Failed(_)) {
             self.hub.count_nudges(&order.identity.workload, |counts| counts.failed += 1);
         }
-        self.tracker.handle_nudged(order, outcome.failure().map(Arc::from), self.clock.now());
+        self.tracker.handle_nudged(order, outcome.failure().map(Arc::from), now);
     }
 
     /// `nodes` are in order.

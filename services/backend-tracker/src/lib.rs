@@ -42,8 +42,8 @@ use crate::{
     problems::Problems,
     registry::{Registrations, Registry, STARTUP_QUEUE},
     source::{
-        INPUT_QUEUE, StoreSource,
-        pods::{Feed, NamespaceFeeds, Pods, Selection},
+        INPUT_QUEUE, Resumptions, StoreSource,
+        pods::{Feed, FeedContext, NamespaceFeeds, Pods, Selection},
     },
     telemetry::Telemetry,
 };
@@ -117,6 +117,7 @@ impl BackendTracker {
         let (registry, (startups, to_record)) =
             (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
         let budgets = Budgets::new(options.refused_budget, options.request_budget);
+        let resumptions = Resumptions::default();
         let driver = Driver {
             tracker: Tracker::new(sources, budgets, options.early_routing.into())
                 .nudging(options.nudge_kubelet),
@@ -129,29 +130,41 @@ impl BackendTracker {
             startups,
             first_list,
             first_sync,
+            resumptions: resumptions.clone(),
             telemetry: Telemetry::new(options, hub.clone(), problems.clone(), clock),
             work: Work::default(),
         };
         let mut tasks = vec![
             driver.run(received, questions).boxed(),
             registry.record(to_record, clock).boxed(),
-            StoreSource::new(store, cidrs, namespaces.clone(), clock, inputs.clone()).run().boxed(),
+            StoreSource::new(
+                store,
+                cidrs,
+                namespaces.clone(),
+                clock,
+                inputs.clone(),
+                resumptions.clone(),
+            )
+            .run()
+            .boxed(),
         ];
-        if let Some(cluster) = cluster {
+        if let Some(server) = cluster {
+            let context = FeedContext { server, clock, inputs, resumptions, problems };
             if watches_namespaces {
                 let feeds = NamespaceFeeds {
-                    server: cluster.clone(),
+                    context: context.clone(),
                     allowed: namespaces,
                     knative: options.knative,
                     first_id: selections.len(),
-                    clock,
-                    inputs: inputs.clone(),
                 };
                 tasks.push(feeds.run().boxed());
             }
-            tasks.extend(selections.into_iter().enumerate().map(|(id, selection)| {
-                Feed::new(id, selection, cluster.clone(), clock, inputs.clone()).run().boxed()
-            }));
+            tasks.extend(
+                selections
+                    .into_iter()
+                    .enumerate()
+                    .map(|(id, selection)| Feed::new(id, selection, context.clone()).run().boxed()),
+            );
         }
         Ok(Self { tasks, slice_writer, hub, drain: server.drain().clone(), store_health })
     }

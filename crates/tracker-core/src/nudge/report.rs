@@ -71,7 +71,7 @@ impl fmt::Display for NudgeView {
                 )
             }
             NudgeProgress::Skipped => f.write_str("skipped, as nudges bring nothing on its node"),
-            NudgeProgress::Stale => f.write_str("waits until the watch on Pods is back"),
+            NudgeProgress::Stale => f.write_str("waits until the watch on Pods is current"),
             NudgeProgress::AwaitingStart => {
                 f.write_str("waits until the kubelet calls every container started")
             }

@@ -11,8 +11,8 @@ use crate::{Failure, Gate, Outcome, Time, Warning, check::Check};
 const UNANSWERED: Duration = Duration::from_secs(1);
 
 /// Whether this is queue-proxy's readiness probe, which stands for those of all other containers.
-fn speaks_for_pod(gate: &Gate) -> bool {
-    gate.kind == GateKind::Readiness && gate.container == "queue-proxy"
+fn covers_all_containers(gate: &Gate) -> bool {
+    gate.kind == GateKind::Readiness && gate.is_queue_proxy
 }
 
 impl Tracked {
@@ -55,7 +55,7 @@ impl Tracked {
             // The kubelet does not look at the serving port, so it can only stand in for us.
             GateKind::Connect if self.is_probed(gate) => false,
             // That verdict outlives a restart of the container that it was really about.
-            GateKind::Readiness if speaks_for_pod(gate) => false,
+            GateKind::Readiness if covers_all_containers(gate) => false,
             GateKind::Readiness | GateKind::Connect => container.is_some_and(|c| c.ready),
             GateKind::Liveness | GateKind::Unspecified => false,
         }
@@ -72,7 +72,7 @@ impl Tracked {
 
     /// When the tracker first saw the gate's instance running.
     pub(super) fn first_seen(&self, gate: &Gate) -> Option<Time> {
-        if speaks_for_pod(gate) {
+        if covers_all_containers(gate) {
             let later = |latest: Time, seen: &Option<Time>| Some(latest.max((*seen)?));
             return self.seen_running.iter().try_fold(Time::default(), later);
         }
@@ -88,18 +88,27 @@ impl Tracked {
     /// container, so a pass of ours would be worthless.
     pub(super) fn earliest_kill(&self, gate: &Gate) -> Option<Time> {
         let started = self.started_at(gate).filter(|_| gate.kind == GateKind::Startup)?;
-        Some(started + gate.timing.earliest_failure())
+        // The kubelet carries its count of failures over to a new instance, so the first may be fatal.
+        Some(if self.has_restarted(gate) {
+            started
+        } else {
+            started + gate.timing.earliest_failure()
+        })
     }
 
-    fn is_blocked_by_startup(&self, gate: &Gate) -> bool {
-        let holds_it_back = |other: &Gate| {
-            other.kind == GateKind::Startup
-                && (other.container == gate.container || speaks_for_pod(gate))
-        };
+    pub(super) fn has_restarted(&self, gate: &Gate) -> bool {
+        self.running_container(gate).is_some_and(|container| container.has_restarted)
+    }
+
+    fn is_blocked_by_startup(&self, index: usize) -> bool {
+        let Some(plan) = &self.plan else { return false };
+        let gate = &plan.gates[index];
+        if covers_all_containers(gate) {
+            let mut startups = self.indices().filter(|&i| plan.gates[i].kind == GateKind::Startup);
+            return startups.any(|startup| !self.passes(startup));
+        }
         matches!(gate.kind, GateKind::Readiness | GateKind::Connect)
-            && self
-                .indices()
-                .any(|index| holds_it_back(&self.gates()[index]) && !self.passes(index))
+            && plan.startup_before(index).is_some_and(|startup| !self.passes(startup))
     }
 
     /// From when this gate is probed, if the Pod is probed at all.
@@ -109,7 +118,7 @@ impl Tracked {
             && self.check(index).is_some_and(|check| check.has_ever_passed);
         let is_wanted = self.is_probed(gate)
             && (is_rechecked || !self.passes(index))
-            && !self.is_blocked_by_startup(gate)
+            && !self.is_blocked_by_startup(index)
             && self.earliest_kill(gate).is_none_or(|kill| now < kill);
         Some(self.first_seen(gate).filter(|_| is_wanted)? + gate.timing.delay)
     }
@@ -117,17 +126,17 @@ impl Tracked {
     pub(super) fn state(&self, index: usize, now: Time) -> GateState {
         let gate = &self.gates()[index];
         // Kubernetes' Ready says nothing about the serving port.
-        let is_vouched_for =
+        let is_passed_by_kubernetes =
             self.pod.is_ready() && !(gate.kind == GateKind::Connect && self.is_probed(gate));
-        if is_vouched_for || self.passes(index) {
+        if is_passed_by_kubernetes || self.passes(index) {
             return GateState::Passed;
         }
         let waits_for_container = gate.kind != GateKind::Running
             && !gate.container.is_empty()
             && self.first_seen(gate).is_none();
         match self.probing_starts(index, now) {
-            _ if self.stage.culprit() == Some(index) => GateState::Failed,
-            _ if waits_for_container || self.is_blocked_by_startup(gate) => GateState::Blocked,
+            _ if self.stage.failed_gate() == Some(index) => GateState::Failed,
+            _ if waits_for_container || self.is_blocked_by_startup(index) => GateState::Blocked,
             Some(_) if !self.may_probe() => GateState::AwaitingReport,
             Some(start) if start > now => GateState::Delayed,
             Some(_) => GateState::Probing,
@@ -136,9 +145,9 @@ impl Tracked {
     }
 
     /// What the probes so far say against a Pod that has just turned Ready.
-    pub(super) fn doubt(&self, now: Time) -> Option<Warning> {
+    pub(super) fn probe_warning(&self, now: Time) -> Option<Warning> {
         let mut probed = self.gates().iter().zip(&self.checks).filter(|(_, c)| c.attempts > 0);
-        if !self.got_through {
+        if !self.has_connected {
             let is_conclusive = |(gate, check): &(&Arc<Gate>, &Check)| match check.outcome() {
                 Some(outcome) => outcome.is_failure(),
                 None => self

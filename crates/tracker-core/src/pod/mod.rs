@@ -1,35 +1,36 @@
-//! A Pod's way from starting to routable: `state` is what Kubernetes says, `gates` is the
-//! evidence, `rules` decides, `status` tells, `nudges` hurries the kubelet, and this joins them.
+//! One Pod's life: `state` is what Kubernetes says, `gates` is the evidence, `rules` moves it from
+//! one `stage` to the next, `status` tells routers, `nudges` hurries the kubelet, and this joins them.
 
 mod gates;
 mod nudges;
 mod rules;
+mod stage;
 mod state;
 mod status;
 
 use std::{mem, sync::Arc, time::Duration};
 
-use readyline_proto::v1::Reason;
+use readyline_proto::v1::GateKind;
 
-pub use self::state::{Container, Pod, ReadyCondition};
-use self::{nudges::Nudges, rules::Loan};
-use super::{
-    Context, Identity, NudgeEffect, Outcome, Plan, Planned, ProbeId, Time, Warning,
+pub use self::state::{Container, Pod, ReadyCondition, node_clock_correction};
+use self::{nudges::Nudges, stage::Stage};
+use crate::{
+    Context, Identity, NudgeEffect, Outcome, Plan, Planned, ProbeId, Time,
     check::{Check, Regime},
     pace::RECHECK_INTERVAL,
 };
 
-/// What bears on a Pod from outside it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Surroundings {
-    /// The watch that it came from is lost, or still listing.
-    pub(super) stale: bool,
-    /// Another Pod claims its address, so one of the two is out of date.
-    pub(super) shared_address: bool,
+/// Each result has all of a Pod's gates judged again, so one Pod with thousands would delay all
+/// others. This is room for 50 containers with three probes each.
+pub(crate) const MAX_GATES: usize = 200;
+
+/// The tracker's flags that bear on every Pod.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Settings {
     /// Early admissions are recorded and not published.
-    pub(super) observing: bool,
+    pub(crate) observing: bool,
     /// The tracker may nudge kubelets.
-    pub(super) nudging: bool,
+    pub(crate) nudging: bool,
 }
 
 /// How a Pod started, for the history.
@@ -46,150 +47,155 @@ pub struct Startup {
     pub nudged: Option<NudgeEffect>,
 }
 
-/// Where the current instances stand, as long as the Pod is not Ready.
-#[derive(Clone, Copy, Debug)]
-enum Stage {
-    Waiting,
-    OnLoan(Loan),
-    /// Only Ready or a new instance brings it back.
-    Withdrawn {
-        reason: Reason,
-        culprit: Option<usize>,
-    },
-}
-
-impl Stage {
-    fn culprit(self) -> Option<usize> {
-        if let Self::Withdrawn { culprit, .. } = self { culprit } else { None }
-    }
-}
-
 #[derive(Debug)]
-pub(super) struct Tracked {
+pub(crate) struct Tracked {
     pod: Pod,
     plan: Option<Arc<Plan>>,
-    surroundings: Surroundings,
+    /// Its plan has more than `MAX_GATES`, and is not followed.
+    has_too_many_gates: bool,
+    settings: Settings,
+    /// Another Pod claims its address, so one of the two is out of date.
+    shares_address: bool,
     stage: Stage,
     /// For each container, when the tracker first saw its current instance running.
     seen_running: Box<[Option<Time>]>,
     /// One for each gate. Empty until the Pod is probed, which one found Ready never is.
     checks: Box<[Check]>,
-    got_through: bool,
-    doubt: Option<Warning>,
+    has_connected: bool,
     /// When the current instances were first seen, whether running or not.
     since: Time,
     /// When the tracker saw them all turn running. `None` if it was not watching then.
     witnessed_start: Option<Time>,
+    /// When they were admitted early, and whether they have been withdrawn since.
     admitted: Option<Time>,
+    was_withdrawn: bool,
     /// Boxed, since most Pods are long Ready and have none.
     nudges: Option<Box<Nudges>>,
 }
 
 impl Tracked {
-    pub(super) fn new(pod: Pod, surroundings: Surroundings, now: Time) -> Self {
+    pub(crate) fn new(pod: Pod, settings: Settings, now: Time) -> Self {
         let mut tracked = Self {
             plan: None,
-            surroundings,
-            stage: Stage::Waiting,
+            has_too_many_gates: false,
+            settings,
+            shares_address: false,
+            stage: Stage::Starting,
             seen_running: pod.containers.iter().map(|c| c.running.map(|_| now)).collect(),
             checks: Box::default(),
-            got_through: false,
-            doubt: None,
+            has_connected: false,
             since: now,
-            witnessed_start: (pod.is_running() && !pod.is_ready() && !surroundings.stale)
-                .then_some(now),
+            witnessed_start: (pod.is_running() && !pod.is_ready()).then_some(now),
             admitted: None,
+            was_withdrawn: false,
             nudges: None,
             pod,
         };
-        tracked.heed_the_kubelet(None);
+        tracked.enter(tracked.stage_from_kubernetes(None, now), now);
         tracked
     }
 
-    pub(super) fn pod(&self) -> &Pod {
+    pub(crate) fn pod(&self) -> &Pod {
         &self.pod
     }
 
-    /// Whether a plan or its surroundings could still change its verdict.
-    fn is_starting(&self) -> bool {
-        !self.pod.is_ready() && !self.pod.terminating && !self.pod.finished
+    /// Whether it may yet turn Ready. Only then does the freshness of its feed bear on it.
+    pub(crate) fn awaits_ready(&self) -> bool {
+        matches!(self.stage, Stage::Starting | Stage::Early(_) | Stage::Withdrawn { .. })
     }
 
-    /// A Pod that Kubernetes has withdrawn has no use for one until it has a new instance.
-    pub(super) fn needs_plan(&self) -> bool {
-        self.is_starting() && !matches!(self.stage, Stage::Withdrawn { .. })
+    /// A Pod that has been withdrawn has no use for one until it has a new instance.
+    pub(crate) fn needs_plan(&self) -> bool {
+        matches!(self.stage, Stage::Starting | Stage::Early(_)) && !self.pod.is_partly_read
     }
 
     /// Takes the Pod's next state.
-    pub(super) fn observe(&mut self, mut pod: Pod, cx: &mut Context<'_>) {
+    pub(crate) fn observe(&mut self, mut pod: Pod, cx: &mut Context<'_>) {
+        // A deletion cannot be taken back. A terminal phase can, in the mirror of a static Pod.
         pod.terminating |= self.pod.terminating;
-        pod.finished |= self.pod.finished;
         // Routers' views point at the identity too, so an unchanged one is kept and not doubled.
         Arc::make_mut(&mut pod.identity).revision_id = self.pod.identity.revision_id.clone();
         if pod.identity == self.pod.identity {
             pod.identity = self.pod.identity.clone();
         }
         let earlier = mem::replace(&mut self.pod, pod);
-        let containers = earlier.containers.iter().zip(&self.pod.containers);
-        for ((was, is), seen) in containers.zip(&mut self.seen_running) {
-            let kept = seen.filter(|_| was.instance == is.instance);
-            *seen = is.running.map(|_| kept.unwrap_or(cx.now));
-        }
+        let first_seen = |(index, is): (usize, &Container)| {
+            let was = earlier.containers.get(index).filter(|was| was.instance == is.instance);
+            is.running.map(|_| was.and_then(|_| self.seen_running[index]).unwrap_or(cx.now))
+        };
+        self.seen_running = self.pod.containers.iter().enumerate().map(first_seen).collect();
 
         let is_same = self.pod.has_instances_of(&earlier);
         if !is_same {
             self.void_results(cx);
-            (self.stage, self.since) = (Stage::Waiting, cx.now);
-            (self.doubt, self.witnessed_start, self.admitted) = (None, None, None);
-            self.nudges = None;
+            (self.stage, self.since, self.nudges) = (Stage::Starting, cx.now, None);
+            (self.witnessed_start, self.admitted, self.was_withdrawn) = (None, None, false);
         }
-        if self.pod.is_running() && !(is_same && earlier.is_running()) && !self.surroundings.stale {
+        if self.pod.is_running() && !(is_same && earlier.is_running()) {
             self.witnessed_start = Some(cx.now);
         }
-        if self.pod.is_ready() && !earlier.is_ready() {
-            self.doubt = self.doubt(cx.now);
-        }
-        self.heed_the_kubelet(is_same.then_some(&earlier));
+        self.enter(self.stage_from_kubernetes(is_same.then_some(&earlier), cx.now), cx.now);
     }
 
-    fn heed_the_kubelet(&mut self, earlier: Option<&Pod>) {
-        if self.the_kubelets_no_wins(earlier) {
-            self.stage = Stage::Withdrawn { reason: Reason::KubernetesNotReady, culprit: None };
+    fn enter(&mut self, stage: Option<Stage>, now: Time) {
+        let Some(stage) = stage else { return };
+        match stage {
+            Stage::Early(_) => self.admitted = Some(now),
+            Stage::Withdrawn { .. } => self.was_withdrawn = self.admitted.is_some(),
+            _ => {}
         }
+        self.stage = stage;
     }
 
     /// Results that were gathered under another plan are void.
-    pub(super) fn set_plan(&mut self, planned: Option<&Planned>, cx: &mut Context<'_>) {
+    pub(crate) fn set_plan(&mut self, planned: Option<&Planned>, cx: &mut Context<'_>) {
         let revision_id = planned.map(|planned| planned.revision_id.clone()).unwrap_or_default();
         if self.pod.identity.revision_id != revision_id {
             Arc::make_mut(&mut self.pod.identity).revision_id = revision_id;
         }
-        let plan = planned.map(|planned| planned.plan.clone());
+        let mut plan = planned.map(|planned| planned.plan.clone());
+        self.has_too_many_gates = plan.take_if(|plan| plan.gates.len() > MAX_GATES).is_some();
         if self.plan != plan {
             self.void_results(cx);
-            if let Stage::Withdrawn { culprit, .. } = &mut self.stage {
-                *culprit = None;
+            if let Stage::Withdrawn { failed_gate, .. } = &mut self.stage {
+                *failed_gate = None;
             }
         }
         self.plan = plan;
     }
 
-    pub(super) fn set_surroundings(&mut self, surroundings: Surroundings, cx: &mut Context<'_>) {
-        if surroundings.shared_address && !self.surroundings.shared_address {
+    pub(crate) fn set_shares_address(&mut self, shares_address: bool, cx: &mut Context<'_>) {
+        if !mem::replace(&mut self.shares_address, shares_address) && shares_address {
             self.void_results(cx);
         }
-        if surroundings.stale {
-            self.witnessed_start = None;
+    }
+
+    /// The tracker has been paused since `paused`. A probe in flight may have timed out for that
+    /// alone, an earlier pass is too old to admit the Pod, and the kubelet was not silent.
+    pub(crate) fn resume(&mut self, paused: Time, cx: &mut Context<'_>) {
+        self.stop_probes(cx);
+        match (&mut self.stage, &self.plan) {
+            (Stage::Early(loan), Some(plan)) => {
+                loan.set_paused(true, paused);
+                // It stays routable, but is not nudged on an old result.
+                let checks = plan.gates.iter().zip(&mut self.checks);
+                let rechecked = checks.filter(|(gate, _)| gate.kind != GateKind::Startup);
+                rechecked.for_each(|(_, check)| check.last = None);
+            }
+            (Stage::Starting, Some(plan)) => {
+                let checks = plan.gates.iter().zip(&mut self.checks);
+                checks.for_each(|(gate, check)| check.forget_result(gate, cx.now));
+            }
+            _ => {}
         }
-        self.surroundings = surroundings;
     }
 
     fn void_results(&mut self, cx: &mut Context<'_>) {
         self.stop(cx);
-        (self.checks, self.got_through) = (Box::default(), false);
+        (self.checks, self.has_connected) = (Box::default(), false);
     }
 
-    pub(super) fn stop(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn stop(&mut self, cx: &mut Context<'_>) {
         self.stop_probes(cx);
         self.unqueue_nudge(cx);
     }
@@ -199,45 +205,41 @@ impl Tracked {
     }
 
     fn may_probe(&self) -> bool {
-        self.needs_plan() && self.pod.dialable && !self.surroundings.shared_address
+        self.needs_plan() && self.pod.dialable && !self.shares_address
     }
 
-    pub(super) fn record(&mut self, probe: ProbeId, outcome: Outcome, cx: &mut Context<'_>) {
+    pub(crate) fn record(&mut self, probe: ProbeId, outcome: Outcome, cx: &mut Context<'_>) {
         let Some(index) = self.checks.iter().position(|check| check.awaits(probe)) else { return };
         let gate = self.gates()[index].clone();
-        self.got_through |= outcome.got_through();
+        self.has_connected |= outcome.got_through();
         if self.earliest_kill(&gate).is_some_and(|kill| kill <= cx.now) {
             return self.checks[index].stop(cx);
         }
         let regime = match self.stage {
-            Stage::OnLoan(_) => Regime::Steady { period: RECHECK_INTERVAL },
+            Stage::Early(_) => Regime::Steady { period: RECHECK_INTERVAL },
             _ => Regime::Starting { age: cx.now.since(self.started_at(&gate).unwrap_or(cx.now)) },
         };
         self.checks[index].record(&gate, outcome, regime, cx);
     }
 
     /// Applies the rules, orders the probes and the nudge that are due, and returns when something next is.
-    pub(super) fn advance(&mut self, cx: &mut Context<'_>) -> Option<Time> {
-        let deadlines = [self.advance_gates(cx), self.advance_nudges(cx)];
-        if self.pod.is_ready() {
+    pub(crate) fn advance(&mut self, cx: &mut Context<'_>) -> Option<Time> {
+        let is_stale = cx.is_stale(self.pod.feed);
+        // A start that was not watched throughout would put false times in the history.
+        self.witnessed_start.take_if(|_| is_stale);
+        if let Stage::Early(loan) = &mut self.stage {
+            loan.set_paused(is_stale, cx.now);
+        }
+        self.enter(self.stage_from_probes(is_stale, cx.now), cx.now);
+
+        let deadlines = [self.advance_probes(cx), self.advance_nudges(is_stale, cx)];
+        if let Stage::Ready(_) = self.stage {
             self.record_startup(cx);
         }
         deadlines.into_iter().flatten().min()
     }
 
-    fn advance_gates(&mut self, cx: &mut Context<'_>) -> Option<Time> {
-        if self.pod.is_ready() {
-            // Kubernetes has taken over, and the stage stays as it was for the history.
-        } else if let Stage::OnLoan(mut loan) = self.stage {
-            loan.set_paused(self.surroundings.stale, cx.now);
-            self.stage = self.early_is_a_loan(&loan, cx.now).unwrap_or(Stage::OnLoan(loan));
-        } else if let Some(plan) = &self.plan
-            && self.never_too_soon()
-            && self.no_guessing()
-        {
-            (self.stage, self.admitted) = (Stage::OnLoan(Loan::new(plan, cx.now)), Some(cx.now));
-        }
-
+    fn advance_probes(&mut self, cx: &mut Context<'_>) -> Option<Time> {
         let Some(plan) = self.plan.clone().filter(|_| self.may_probe() && self.wants_probes())
         else {
             self.stop_probes(cx);
@@ -246,10 +248,13 @@ impl Tracked {
         if self.checks.is_empty() {
             self.checks = plan.gates.iter().map(|_| Check::new(false, self.since)).collect();
         }
-        let loan_ends = if let Stage::OnLoan(loan) = self.stage { loan.ends() } else { None };
+        let loan_ends = if let Stage::Early(loan) = &self.stage { loan.ends() } else { None };
         let deadlines = plan.gates.iter().enumerate().flat_map(|(index, gate)| {
             let start = self.probing_starts(index, cx.now);
-            [self.checks[index].drive_from(start, gate, cx), start.and(self.earliest_kill(gate))]
+            [
+                self.checks[index].drive_from(start, gate, cx),
+                start.and_then(|_| self.earliest_kill(gate)),
+            ]
         });
         deadlines.flatten().chain(loan_ends).min()
     }
@@ -257,15 +262,15 @@ impl Tracked {
     /// Once for each start that the tracker saw from beginning to end.
     fn record_startup(&mut self, cx: &mut Context<'_>) {
         let (Some(running), Some(_)) = (self.witnessed_start.take(), &self.plan) else { return };
-        let kept = self.admitted.filter(|_| matches!(self.stage, Stage::OnLoan(_)));
+        let routable = self.admitted.filter(|_| !self.was_withdrawn).unwrap_or(cx.now);
         cx.record_startup(Startup {
             identity: self.pod.identity.clone(),
             instances: self.pod.instances_digest(),
             running,
-            routable_after: kept.unwrap_or(cx.now).since(running),
+            routable_after: routable.since(running),
             ready_after: cx.now.since(running),
-            observed: self.surroundings.observing,
-            withdrawn: self.admitted.is_some() && kept.is_none(),
+            observed: self.settings.observing,
+            withdrawn: self.was_withdrawn,
             nudged: self.nudge_effect(),
         });
     }

@@ -21,7 +21,7 @@ const FIRST_EXEC_INTERVAL: Duration = Duration::from_secs(1);
 /// A kubelet probes by itself when containers have just started, so Ready then proves nothing.
 const KUBELETS_OWN_PROBE: Duration = Duration::from_secs(1);
 /// With a shorter period, the kubelet's timer follows most nudges as soon as their effect would.
-const SHORTEST_TELLING_PERIOD: Duration = Duration::from_secs(5);
+const SHORTEST_CONCLUSIVE_PERIOD: Duration = Duration::from_secs(5);
 
 /// The nudges of one set of instances, from when the kubelet calls them all started.
 #[derive(Debug, Default)]
@@ -64,7 +64,7 @@ impl Tracked {
     /// Whether the serving port is worth probing though the Pod cannot be admitted early: its
     /// opening is the best hint that an exec probe would pass.
     pub(super) fn needs_hint(&self) -> bool {
-        self.surroundings.nudging
+        self.settings.nudging
             && !self.pod.opted_out
             && self.gates().iter().any(|gate| {
                 gate.kind == GateKind::Readiness
@@ -87,18 +87,18 @@ impl Tracked {
 
     /// From when a nudge would pass, as far as the tracker can know. Otherwise what stands in its
     /// way, which is `None` if the Pod has no use for one.
-    fn nudge_would_pass(&self) -> Result<Time, Option<NudgeProgress>> {
-        if !self.surroundings.nudging || !self.may_probe() || self.pending_probes().next().is_none()
-        {
+    fn earliest_nudge(&self, is_stale: bool) -> Result<Time, Option<NudgeProgress>> {
+        if !self.settings.nudging || !self.may_probe() || self.pending_probes().next().is_none() {
             return Err(None);
         }
         let is_unknowable = |gate: &&Arc<Gate>| {
             gate.action.is_none() && !(gate.is_exec && gate.timing.success_threshold == 1)
         };
         let is_unpassed = |&index: &usize| {
-            let latest = self.check(index).filter(|c| c.has_ever_passed).and_then(|c| c.outcome());
-            self.gates()[index].action.is_some()
-                && !(self.passes(index) && latest.is_none_or(Outcome::is_pass))
+            let own = self.check(index).filter(|check| check.has_ever_passed);
+            let still_passes =
+                own.is_none_or(|check| check.outcome().is_some_and(Outcome::is_pass));
+            self.gates()[index].action.is_some() && !(self.passes(index) && still_passes)
         };
         let obstacle = if self.pod.opted_out {
             NudgeProgress::OptedOut
@@ -108,7 +108,7 @@ impl Tracked {
             NudgeProgress::AwaitingStart
         } else if let Some(index) = self.indices().find(is_unpassed) {
             NudgeProgress::AwaitingGate(self.gates()[index].clone())
-        } else if self.surroundings.stale {
+        } else if is_stale {
             NudgeProgress::Stale
         } else {
             return Ok(self.last_delay().map(|(end, _)| end).unwrap_or_default());
@@ -124,10 +124,10 @@ impl Tracked {
     }
 
     /// When the next nudge is due, if another may be made.
-    fn next_nudge(&self) -> Option<Time> {
+    fn next_nudge(&self, is_stale: bool) -> Option<Time> {
         let nudges =
             self.nudges.as_ref().filter(|n| matches!(n.step, Step::Idle | Step::Queued(_)))?;
-        let earliest = self.nudge_would_pass().ok()?;
+        let earliest = self.earliest_nudge(is_stale).ok()?;
         let has_exec = self.pending_probes().any(|gate| gate.is_exec);
         let interval = match nudges.attempts {
             0 => return Some(earliest),
@@ -139,18 +139,18 @@ impl Tracked {
     }
 
     /// Queues a nudge that is due, drops one that is overtaken, and returns when one next is due.
-    pub(super) fn advance_nudges(&mut self, cx: &mut Context<'_>) -> Option<Time> {
+    pub(super) fn advance_nudges(&mut self, is_stale: bool, cx: &mut Context<'_>) -> Option<Time> {
         let is_nudged = self.pod.nudge_attempt.is_some();
-        if (self.surroundings.nudging || is_nudged) && self.may_probe() && self.has_started() {
+        if (self.settings.nudging || is_nudged) && self.may_probe() && self.has_started() {
             self.nudges
                 .get_or_insert_with(|| Box::new(Nudges { started: cx.now, ..Nudges::default() }));
         }
         self.nudges.as_ref()?;
-        self.follow_annotation(cx.now);
+        self.follow_annotation(is_stale, cx.now);
         if self.pod.containers.iter().all(|container| container.ready) {
             self.end_nudges(cx);
         }
-        let due = self.next_nudge();
+        let due = self.next_nudge(is_stale);
         let nudges = self.nudges.as_mut()?;
         match (nudges.step, due.is_some_and(|due| due <= cx.now)) {
             (Step::Idle, true) => {
@@ -164,8 +164,8 @@ impl Tracked {
     }
 
     /// Counts what the Pod shows to have been stored, by this replica or any other.
-    fn follow_annotation(&mut self, now: Time) {
-        let (period, is_stale) = (self.sure_period(), self.surroundings.stale);
+    fn follow_annotation(&mut self, is_stale: bool, now: Time) {
+        let period = self.pod.nudge_attempt.and_then(|_| self.period_if_one_nudge_passes());
         let Some(nudges) = self.nudges.as_mut().filter(|n| !matches!(n.step, Step::Ended(_)))
         else {
             return;
@@ -181,7 +181,7 @@ impl Tracked {
     }
 
     /// The longest period of the pending probes, if one nudge is enough to pass them all.
-    fn sure_period(&self) -> Option<Duration> {
+    fn period_if_one_nudge_passes(&self) -> Option<Duration> {
         let is_sure =
             |gate: &Arc<Gate>| gate.action.is_some() && gate.timing.success_threshold == 1;
         let longest = self.pending_probes().map(|gate| gate.timing.period).max();
@@ -200,11 +200,12 @@ impl Tracked {
     /// Its turn has come. Returns what to write, unless its node ignores nudges.
     pub(crate) fn take_nudge(&mut self, cx: &mut Context<'_>) -> Option<NudgeValue> {
         self.unqueue_nudge(cx);
-        let (period, instances) = (self.sure_period(), self.pod.instances_digest());
+        let (period, instances) = (self.period_if_one_nudge_passes(), self.pod.instances_digest());
         let nudges = self.nudges.as_mut()?;
         if nudges.attempts == 0 {
             nudges.period = period;
-            if !cx.node_takes_nudge(period.is_some_and(|period| period >= SHORTEST_TELLING_PERIOD))
+            if !cx
+                .node_takes_nudge(period.is_some_and(|period| period >= SHORTEST_CONCLUSIVE_PERIOD))
             {
                 nudges.step = Step::Skipped;
                 return None;
@@ -258,7 +259,8 @@ impl Tracked {
         });
         let is_hit = response == NudgeResponse::Followed;
         // That only the second nudge was followed says little either way.
-        if period.is_some_and(|period| period >= SHORTEST_TELLING_PERIOD) && (count == 1 || !is_hit)
+        if period.is_some_and(|period| period >= SHORTEST_CONCLUSIVE_PERIOD)
+            && (count == 1 || !is_hit)
         {
             cx.record_node_evidence(is_hit);
         }
@@ -275,10 +277,10 @@ impl Tracked {
     }
 
     /// `None` if nudges have no bearing on the Pod.
-    pub(crate) fn explain_nudges(&self, now: Time) -> Option<NudgeView> {
+    pub(crate) fn explain_nudges(&self, is_stale: bool, now: Time) -> Option<NudgeView> {
         let none = Nudges::default();
         let nudges = self.nudges.as_deref().unwrap_or(&none);
-        let progress = match (nudges.step, self.nudge_would_pass()) {
+        let progress = match (nudges.step, self.earliest_nudge(is_stale)) {
             (Step::Ended(Some(effect)), _) => NudgeProgress::Ended(effect),
             (Step::Ended(None), _) if nudges.failure.is_none() => return None,
             (Step::Skipped, _) => NudgeProgress::Skipped,

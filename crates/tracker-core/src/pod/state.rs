@@ -25,6 +25,8 @@ pub struct Pod {
     pub dialable: bool,
     /// Its annotation names a traffic port that it does not have.
     pub has_unknown_port: bool,
+    /// Some of it could not be read. Its addresses, ports and Ready could, and nothing else counts.
+    pub is_partly_read: bool,
     pub terminating: bool,
     /// Its phase is Succeeded or Failed.
     pub finished: bool,
@@ -48,15 +50,29 @@ pub struct Container {
     pub name: Arc<str>,
     /// A digest of its container ID. 0 while it has none.
     pub instance: u64,
-    /// If it is running: since which second of its node's clock, and that second on ours.
+    /// If it is running: since which second of its node's clock, and the same on ours, after
+    /// any [`node_clock_correction`].
     pub running: Option<(i64, Time)>,
+    /// An earlier instance has run in this Pod.
+    pub has_restarted: bool,
     pub started: bool,
     pub ready: bool,
 }
 
+/// The seconds to add to a node's times where a Pod shows that the node's clock is wrong, or else 0.
+///
+/// The control plane wrote `scheduled`; the node wrote `acknowledged` and `newest`. A kubelet
+/// cannot see a Pod before it is scheduled, nor write a time after `now`. If it seems to have, it is
+/// taken to have seen the Pod at once, which errs towards an earlier start and so an earlier kill.
+pub fn node_clock_correction(scheduled: i64, acknowledged: i64, newest: i64, now: i64) -> i64 {
+    // All are whole seconds, so a gap of one could be rounding.
+    let correction = scheduled.saturating_sub(acknowledged).saturating_sub(1);
+    if correction > 0 || newest.saturating_sub(now) > 1 { correction } else { 0 }
+}
+
 impl Pod {
     /// Points at the copy of its spec and workload name that all Pods of `spec` share.
-    pub(crate) fn sharing(mut self, spec: Arc<Spec>) -> Self {
+    pub(crate) fn with_shared_spec(mut self, spec: Arc<Spec>) -> Self {
         Arc::make_mut(&mut self.identity).workload = spec.workload.clone();
         Self { spec, ..self }
     }

@@ -1,11 +1,14 @@
 //! The rules, by scenario and in seeded random histories.
 
 mod declared;
+mod feeds;
 mod nudges;
 mod pace;
+mod pauses;
 mod pods;
 mod random;
 mod simulation;
+mod specs;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -1,5 +1,7 @@
 //! When a Pod is nudged, how often, in what order, and what is concluded from it.
 
+use readyline_proto::v1::Judge;
+
 use super::{pods::*, *};
 
 const CONNECT: &str = "app/connect";
@@ -32,7 +34,7 @@ impl World {
     /// As the planner has it where the tracker judges no probe.
     fn admitting_nothing(mut self) -> Self {
         let gates = self.store.unwrap().gates.clone();
-        self.store = Some(Arc::new(Plan { gates, ports: Arc::default(), admits_early: false }));
+        self.store = Some(Arc::new(Plan::new(gates, Arc::default(), false)));
         self
     }
 
@@ -181,8 +183,8 @@ fn a_failure_within_the_threshold_puts_the_second_nudge_off() {
 #[test]
 fn a_pod_that_waits_only_for_a_readiness_gate_is_not_nudged() {
     let mut world = World::nudging([gate(READINESS)], passing);
-    let (ready, unmet_conditions) = (ReadyCondition::False(Some(0)), ["lb".to_owned()].into());
-    world.see(&Pod { ready, unmet_conditions, ..pods::ready(&started("a")) });
+    let (unready, unmet_conditions) = (ReadyCondition::False(Some(0)), ["lb".to_owned()].into());
+    world.see(&Pod { ready: unready, unmet_conditions, ..ready(&started("a")) });
     assert_eq!(world.run_until(9000).nudged(), [0; 0]);
 }
 

@@ -102,6 +102,54 @@ mod never_too_soon {
     }
 
     #[test]
+    fn a_start_that_seems_too_long_ago_says_so() {
+        let mut world = World::cluster([gate(STARTUP)], passing);
+        world.run_until(30_000).see(&pod("a")).run_until(31_000);
+        assert!(world.sentence().contains("compare the clocks"), "{}", world.sentence());
+    }
+
+    #[test]
+    fn a_nodes_clock_is_corrected_only_where_the_pod_proves_it_wrong() {
+        let correction =
+            |acknowledged, newest| node_clock_correction(99, acknowledged, newest, 120);
+        assert_eq!([correction(69, 90), correction(129, 150)], [29, -31]);
+        assert_eq!([correction(98, 120), correction(99, 121), correction(110, 120)], [0; 3]);
+    }
+
+    #[test]
+    fn only_the_kubelet_passes_the_startup_probe_of_a_restarted_container() {
+        let mut world = World::cluster([gate(STARTUP), gate(READINESS)], passing);
+        let restarted = changed(&pod("a"), |pod| pod.containers[0].has_restarted = true);
+        assert_eq!(world.see(&restarted).run_until(900).status().detail, Some(Detail::Restarted));
+        world.see(&changed(&restarted, |pod| pod.containers[0].started = true));
+        assert_eq!(world.run_until(1000).turns(), [(900, true)]);
+    }
+
+    #[test]
+    fn a_pod_that_is_partly_read_or_has_too_many_gates_waits_for_kubernetes() {
+        let mut world = World::cluster([gate(READINESS)], passing);
+        let partly = Pod { is_partly_read: true, containers: Box::default(), ..pod("a") };
+        world.see(&pod("a")).run_until(100).see(&partly).run_until(900);
+        assert_eq!(world.status().detail, Some(Detail::PartlyRead));
+        assert_eq!(world.see(&ready(&partly)).turns(), [(0, true), (100, false), (900, true)]);
+
+        let mut world = World::cluster(vec![gate(READINESS); 200], passing);
+        assert_eq!(world.see(&pod("a")).run_until(900).status().detail, Some(Detail::TooManyGates));
+        assert_eq!(world.see(&ready(&pod("a"))).turns(), [(900, true)]);
+    }
+
+    #[test]
+    fn an_older_planners_plan_for_knative_keeps_queue_proxys_rules_and_a_namesake_has_none() {
+        let is_queue_proxy = |port: &str| {
+            let gates = vec![v1::Gate { queue_proxy: false, ..gate("queue-proxy/readiness").0 }];
+            let traffic_ports = vec![v1::Port { name: port.into(), number: 8012 }];
+            Plan::from(v1::Plan { gates, traffic_ports, ..Default::default() }).gates[0]
+                .is_queue_proxy
+        };
+        assert_eq!(["queue-port", "http"].map(is_queue_proxy), [true, false]);
+    }
+
+    #[test]
     fn a_brief_listener_is_never_published() {
         let app = |_: &str, _: &str, time| if time < 200 { PASS } else { REFUSED };
         let mut world = World::cluster([gate(READINESS).period(1).successes(3)], app);
@@ -127,7 +175,7 @@ mod never_too_soon {
             if !old_goes_first {
                 assert_eq!(world.see(&pod("b")).run_until(1000).turns_of("b"), []);
             }
-            world.tracker.handle_pod_gone(0, &"a".into(), world.now, world.now);
+            world.delete("a");
             world.see(&pod("b")).run_until(2000);
             assert_eq!((world.turns_of("a"), world.turns_of("b").len()), (vec![], 1));
         }
@@ -145,7 +193,7 @@ mod never_too_soon {
             .chain(&plan([gate(READINESS)]).gates)
             .cloned()
             .collect();
-        world.store = Some(Arc::new(Plan { gates, ports: Arc::default(), admits_early: false }));
+        world.store = Some(Arc::new(Plan::new(gates, Arc::default(), false)));
         assert_eq!(world.see(&pod("a")).run_until(5000).reason(), Reason::AwaitingReport);
         assert!(world.probes.is_empty());
     }
@@ -236,6 +284,13 @@ mod the_kubelets_no_wins {
         let mut world = World::cluster([gate(READINESS)], passing);
         world.see(&pod("a")).see(&Pod { terminating: true, ..pod("a") }).run_until(2000);
         assert_eq!(world.see(&ready(&pod("a"))).run_until(4000).turns(), []);
+    }
+
+    #[test]
+    fn a_mirror_pod_that_leaves_a_terminal_phase_follows_ready_as_on_a_fresh_replica() {
+        let mut world = World::cluster([gate(READINESS)], passing);
+        world.see(&Pod { finished: true, ..pod("a") }).see(&pod("a")).run_until(2000);
+        assert_eq!(world.see(&ready(&pod("a"))).turns(), [(2000, true)]);
     }
 
     #[test]
@@ -334,23 +389,6 @@ mod no_guessing {
         assert_eq!(world.turns_of("b"), [(0, true), (5000, false)]);
         assert_eq!(world.see(&ready(&pod("a"))).startups, []);
     }
-
-    #[test]
-    fn a_feed_that_lags_cannot_take_a_pod_back_and_then_remove_it() {
-        let mut world = World::cluster([gate(READINESS)], passing);
-        let from = |feed, version| Pod { feed, version, ..ready(&pod("a")) };
-        world.see(&from(0, 9)).see(&from(1, 11)).see(&from(0, 10));
-        world.tracker.handle_pod_gone(0, &"a".into(), world.now, world.now);
-        assert_eq!(world.run_until(1).turns(), [(0, true)]);
-    }
-
-    #[test]
-    fn a_pod_that_moves_to_another_watch_survives_the_first_ones_deletion() {
-        let mut world = World::cluster([gate(READINESS)], passing);
-        world.see(&ready(&pod("a"))).see(&Pod { feed: 1, ..ready(&pod("a")) });
-        world.tracker.handle_pod_gone(0, &"a".into(), world.now, world.now);
-        assert_eq!(world.relist(&[]).turns(), [(0, true)]);
-    }
 }
 
 #[test]
@@ -368,73 +406,6 @@ fn one_hung_pod_delays_no_other_and_a_thousand_that_never_start_stay_in_the_budg
     }
     assert!(matches!(world.see(&pod("a")).run_until(3100).turns()[..], [(3000..=3060, true)]));
     assert!(world.probes.iter().filter(|(time, ..)| (2000..3000).contains(time)).count() <= 20_500);
-}
-
-fn of_spec(key: u8, pod: Pod) -> Pod {
-    let spec =
-        Spec { key: [key; 16], workload: pod.identity.workload.clone(), json: String::new() };
-    Pod { spec: Arc::new(spec), ..pod }
-}
-
-#[test]
-fn a_failed_registration_holds_back_no_other_and_ends_with_its_pods() {
-    let mut world = World::new(passing);
-    let fail_all = |world: &mut World| -> Vec<u8> {
-        let specs: Vec<_> = std::iter::from_fn(|| world.tracker.poll_spec()).collect();
-        for spec in &specs {
-            world.tracker.handle_no_plan(spec, Some(Duration::from_secs(2)), world.now);
-        }
-        specs.iter().map(|spec| spec.key[0]).collect()
-    };
-    assert_eq!(
-        fail_all(world.see(&of_spec(1, pod("a"))).see(&of_spec(2, ready(&pod("b"))))),
-        [1, 2]
-    );
-    assert_eq!(fail_all(world.run_until(1000).see(&of_spec(3, pod("c")))), [3]);
-    assert_eq!(fail_all(world.run_until(2000)), [1]);
-    // Only Ready Pods had the second spec, so it was to wait for 30 s.
-    assert_eq!(fail_all(world.see(&of_spec(2, pod("d")))), [2]);
-    assert_eq!(world.relist(&[]).tracker.next_deadline(), None);
-}
-
-#[test]
-fn each_spec_is_registered_once_and_starting_pods_go_first() {
-    let mut world = World::new(passing);
-    world
-        .see(&of_spec(1, ready(&pod("a"))))
-        .see(&of_spec(1, ready(&pod("b"))))
-        .see(&of_spec(2, pod("c")));
-    let specs: Vec<_> = std::iter::from_fn(|| world.tracker.poll_spec()).collect();
-    assert_eq!(specs.iter().map(|spec| spec.key[0]).collect::<Vec<_>>(), [2, 1]);
-
-    // The plan outlives its last Pod, until a refresh finds it unused.
-    let planned = Planned { revision_id: "web-2".into(), plan: plan([gate(READINESS)]) };
-    world.tracker.handle_plan(&specs[0], &planned, world.now);
-    world.relist(&[]).see(&of_spec(2, pod("d")));
-    assert_eq!(&*world.view().identity.revision_id, "web-2");
-    assert!(world.tracker.poll_spec().is_none());
-    world.tracker.refresh_specs();
-    assert_eq!(std::iter::from_fn(|| world.tracker.poll_spec()).count(), 1);
-}
-
-#[test]
-fn a_ready_pod_that_has_not_opted_in_costs_no_probe_and_no_registration() {
-    let unlabelled = |pod: Pod| Pod { opted_in: false, ..pod };
-    let mut world = World::new(passing);
-    world.relist(&[&unlabelled(ready(&pod("a")))]).run_until(5000).tracker.refresh_specs();
-    assert_eq!((world.turns(), world.probes.len()), (vec![(0, true)], 0));
-    assert!(world.see(&unlabelled(pod("a"))).tracker.poll_spec().is_none());
-    assert!(world.see(&unlabelled(pod("b"))).tracker.poll_spec().is_some());
-}
-
-#[test]
-fn a_feed_that_ends_takes_its_own_pods_and_no_others() {
-    let mut world = World::cluster([gate(READINESS)], passing);
-    world.tracker.handle_feed_started(1, "default", world.now);
-    world.see(&ready(&pod("a"))).see(&Pod { feed: 1, ..ready(&pod("b")) }).run_until(1000);
-    world.tracker.handle_feed_ended(1, world.now);
-    assert_eq!(world.run_until(1001).turns_of("b"), [(0, true), (1000, false)]);
-    assert_eq!(world.turns(), [(0, true)]);
 }
 
 #[test]

@@ -12,9 +12,8 @@ impl Tracker {
     /// get no snapshot until probes have shown how each one stands.
     pub fn handle_listing(&mut self, declarations: Vec<Declaration>, now: Time) {
         let listed: HashSet<&Uid> = declarations.iter().map(|d| &d.identity.uid).collect();
-        let declared = self.by_uid.iter().filter(|(_, b)| matches!(b.rules, Rules::Declared(_)));
         let gone: Vec<Uid> =
-            declared.map(|(uid, _)| uid).filter(|u| !listed.contains(u)).cloned().collect();
+            self.declared.iter().filter(|u| !listed.contains(u)).cloned().collect();
         if !mem::replace(&mut self.has_listed_declarations, true) {
             declarations.iter().for_each(|declaration| self.unsettle(&declaration.identity));
         }
@@ -32,7 +31,7 @@ impl Tracker {
                 let mut declared = Declared::new(declaration, cx);
                 let workload = self.by_workload.get(&identity.workload);
                 if workload.is_some_and(|workload| workload.unsettled.contains(&identity.uid)) {
-                    declared.doubt_liveness(now);
+                    declared.require_liveness_pass(now);
                 }
                 self.insert(Rules::Declared(Box::new(declared)));
             }
@@ -42,7 +41,7 @@ impl Tracker {
 
     /// A declared backend was removed, or has expired.
     pub fn handle_removal(&mut self, uid: &Uid, now: Time) {
-        if self.by_uid.get(uid).is_some_and(|backend| matches!(backend.rules, Rules::Declared(_))) {
+        if self.declared.contains(uid) {
             self.remove(uid, now, now);
         }
     }

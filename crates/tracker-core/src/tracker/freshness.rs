@@ -3,16 +3,26 @@
 use std::sync::Arc;
 
 use super::Tracker;
-use crate::{FeedId, Freshness, Output, Source, Sources, Time};
+use crate::{FeedId, Freshness, Output, Source, Sources, Time, Uid};
 
 impl Tracker {
     pub fn sources(&self) -> &Arc<Sources> {
         &self.shared.sources
     }
 
-    /// The source has handed over all that it has.
-    pub fn handle_source_current(&mut self, source: Source, now: Time) {
-        self.set_freshness(source, Freshness::Current, now);
+    /// The source has handed over every change that was made before `as_of`, and follows the rest
+    /// as they come. That is not enough if the process has been paused since.
+    pub fn handle_source_current(&mut self, source: Source, as_of: Time, now: Time) {
+        let missed = self.pauses.cause_since(as_of).filter(|_| source != Source::Namespaces);
+        self.set_freshness(source, missed.map_or(Freshness::Current, Freshness::CatchingUp), now);
+    }
+
+    /// The API server has denied the tracker the right to list or watch.
+    pub fn handle_source_forbidden(&mut self, source: Source, cause: &str, now: Time) {
+        match self.sources().get(source).is_some_and(Freshness::has_synced) {
+            true => self.handle_source_lost(source, cause, now),
+            false => self.set_freshness(source, Freshness::Forbidden(cause.into()), now),
+        }
     }
 
     pub fn handle_source_lost(&mut self, source: Source, cause: &str, now: Time) {
@@ -36,23 +46,26 @@ impl Tracker {
         self.publish_sources();
     }
 
-    pub(super) fn is_current(&self, source: Source) -> bool {
-        self.sources().get(source).is_some_and(Freshness::is_current)
-    }
-
-    fn set_freshness(&mut self, source: Source, freshness: Freshness, now: Time) {
-        if self.sources().get(source).is_none_or(|known| *known == freshness) {
+    pub(super) fn set_freshness(&mut self, source: Source, freshness: Freshness, now: Time) {
+        let Some(known) = self.sources().get(source).filter(|known| **known != freshness) else {
             return;
-        }
-        let has_turned = self.is_current(source) != freshness.is_current();
+        };
+        let affected: Vec<Uid> = match source {
+            Source::Pods(feed) if known.is_current() != freshness.is_current() => {
+                let own = (feed, Uid::default())..(feed + 1, Uid::default());
+                self.unready_pods.range(own).map(|(_, uid)| uid.clone()).collect()
+            }
+            Source::Store if matches!(known, Freshness::CatchingUp(_)) => {
+                self.declared.iter().cloned().collect()
+            }
+            _ => Vec::new(),
+        };
         Arc::make_mut(&mut self.shared.sources).set(source, freshness, now);
-        if let (Source::Pods(feed), true) = (source, has_turned) {
-            self.reconsider_feed(feed, now);
-        }
+        affected.iter().for_each(|uid| self.advance(uid, now, now));
         self.publish_sources();
     }
 
-    fn publish_sources(&mut self) {
+    pub(super) fn publish_sources(&mut self) {
         self.shared.outputs.push_back(Output::Sources(self.shared.sources.clone()));
     }
 }

@@ -2,7 +2,9 @@
 
 mod declarations;
 mod freshness;
+mod handover;
 mod nudges;
+mod pause;
 mod pods;
 
 use std::{
@@ -14,9 +16,11 @@ use std::{
 
 use readyline_proto::{WorkloadName, v1::Reason};
 
+pub use self::handover::Departure;
+use self::{handover::Handovers, pause::Pauses};
 use super::{
-    BackendView, Budgets, Context, Explanation, GateView, Identity, Outcome, Output, ProbeOrder,
-    Sources, Status, Time, Uid, context::Shared, declared::Declared, pod, specs::Specs,
+    BackendView, Budgets, Context, Explanation, FeedId, GateView, Identity, Outcome, Output,
+    ProbeOrder, Sources, Status, Time, Uid, context::Shared, declared::Declared, pod, specs::Specs,
 };
 
 /// What becomes of a Pod whose gates have all passed before it is Ready.
@@ -31,12 +35,16 @@ pub enum EarlyRouting {
 
 #[derive(Debug)]
 pub struct Tracker {
-    early_routing: EarlyRouting,
-    nudging: bool,
+    settings: pod::Settings,
     by_uid: HashMap<Uid, Backend>,
     by_workload: HashMap<Arc<WorkloadName>, Workload>,
     /// The Pods that have not finished, by their primary address.
     pods_by_address: BTreeSet<(IpAddr, Uid)>,
+    /// The Pods that may yet turn Ready, by their feed. Most Pods are not among them.
+    unready_pods: BTreeSet<(FeedId, Uid)>,
+    declared: BTreeSet<Uid>,
+    handovers: Handovers,
+    pauses: Pauses,
     /// At most one entry for each backend.
     timers: BTreeSet<(Time, Uid)>,
     specs: Specs,
@@ -77,11 +85,17 @@ impl Rules {
 impl Tracker {
     pub fn new(sources: Sources, budgets: Budgets, early_routing: EarlyRouting) -> Self {
         Self {
-            early_routing,
-            nudging: false,
+            settings: pod::Settings {
+                observing: early_routing == EarlyRouting::Observe,
+                nudging: false,
+            },
             by_uid: HashMap::new(),
             by_workload: HashMap::new(),
             pods_by_address: BTreeSet::new(),
+            unready_pods: BTreeSet::new(),
+            declared: BTreeSet::new(),
+            handovers: Handovers::default(),
+            pauses: Pauses::default(),
             timers: BTreeSet::new(),
             specs: Specs::default(),
             has_listed_declarations: false,
@@ -109,6 +123,7 @@ impl Tracker {
 
     pub fn handle_timeout(&mut self, now: Time) {
         self.specs.queue_retries(now);
+        self.end_handovers(now);
         if self.shared.nodes.sweep(now) {
             self.shared.announce_nodes();
         }
@@ -119,10 +134,15 @@ impl Tracker {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let backends = self.timers.first().map(|(at, _)| *at);
-        [backends, self.specs.next_retry(), self.shared.nodes.next_sweep()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            backends,
+            self.specs.next_retry(),
+            self.handovers.next_deadline(),
+            self.shared.nodes.next_sweep(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
@@ -159,7 +179,8 @@ impl Tracker {
                     (declared.explain(now), declared.instance().to_owned(), None)
                 }
                 Rules::Pod(tracked) => {
-                    (tracked.explain(now), String::new(), tracked.explain_nudges(now))
+                    let is_stale = self.shared.is_stale(tracked.pod().feed);
+                    (tracked.explain(now), String::new(), tracked.explain_nudges(is_stale, now))
                 }
             };
             Some(Explanation { view: backend.published.clone()?, gates, instance, nudge })
@@ -172,6 +193,9 @@ impl Tracker {
         let workload = self.by_workload.entry(workload.clone()).or_default();
         workload.uids.insert(uid.clone());
         workload.pods += usize::from(matches!(rules, Rules::Pod(_)));
+        if let Rules::Declared(_) = rules {
+            self.declared.insert(uid.clone());
+        }
         self.by_uid.insert(uid.clone(), Backend { rules, published: None, deadline: None });
     }
 
@@ -181,13 +205,19 @@ impl Tracker {
         let identity = rules.identity().clone();
         let cx = &mut Context::new(&identity, now, &mut self.shared);
         match &mut rules {
-            Rules::Declared(declared) => declared.stop(cx),
-            Rules::Pod(tracked) => tracked.stop(cx),
+            Rules::Declared(declared) => {
+                declared.stop(cx);
+                self.declared.remove(uid);
+            }
+            Rules::Pod(tracked) => {
+                tracked.stop(cx);
+                self.unready_pods.remove(&(tracked.pod().feed, uid.clone()));
+            }
         }
         if let Some(deadline) = deadline {
             self.timers.remove(&(deadline, uid.clone()));
         }
-        let status = Status::of(Reason::Removed);
+        let status = Status::not_ready(Reason::Removed);
         let view = BackendView { identity: identity.clone(), status, updated: learned };
         self.shared.outputs.push_back(Output::Removed(Arc::new(view)));
         self.settle(&identity);
@@ -206,13 +236,22 @@ impl Tracker {
         let Some(backend) = self.by_uid.get_mut(uid) else { return };
         let identity = backend.rules.identity().clone();
         let cx = &mut Context::new(&identity, now, &mut self.shared);
+        let was_ready = backend.published.as_ref().is_some_and(|view| view.status.is_ready());
+        let mut held_until: Option<Time> = None;
         let (deadline, status, settles) = match &mut backend.rules {
             Rules::Declared(declared) => {
                 let workload = self.by_workload.get(&identity.workload);
                 declared.set_among_pods(workload.is_some_and(|w| w.pods > 0), cx);
                 (declared.advance(cx), declared.status(now), declared.is_settled(now))
             }
-            Rules::Pod(tracked) => (tracked.advance(cx), tracked.status(now), false),
+            Rules::Pod(tracked) => {
+                let (deadline, is_stale) = (tracked.advance(cx), cx.is_stale(tracked.pod().feed));
+                let status = tracked.status(is_stale, now);
+                if is_stale && status.is_ready() && !was_ready {
+                    held_until = self.pauses.replay_ends(now);
+                }
+                (held_until.or(deadline), status, false)
+            }
         };
         debug_assert!(deadline.is_none_or(|at| at > now), "a deadline that has passed would spin");
         if deadline != backend.deadline {
@@ -223,7 +262,7 @@ impl Tracker {
         }
 
         let is_known = |view: &Arc<BackendView>| view.status == status && view.identity == identity;
-        if !backend.published.as_ref().is_some_and(is_known) {
+        if held_until.is_none() && !backend.published.as_ref().is_some_and(is_known) {
             let view = BackendView { identity: identity.clone(), status, updated: learned };
             let view = backend.published.insert(Arc::new(view));
             self.shared.outputs.push_back(Output::Updated(view.clone()));
@@ -239,6 +278,8 @@ impl Tracker {
         self.by_uid.is_empty()
             && self.by_workload.is_empty()
             && self.pods_by_address.is_empty()
+            && self.unready_pods.is_empty()
+            && self.declared.is_empty()
             && self.timers.is_empty()
             && self.queued_nudges() == 0
             && self.shared.budgets.is_unclaimed()

@@ -7,8 +7,9 @@ use crate::{Context, NudgeOrder, Time};
 
 impl Tracker {
     /// With `--nudge-kubelet`. Set it before the first Pod.
-    pub fn nudging(self, nudging: bool) -> Self {
-        Self { nudging, ..self }
+    pub fn nudging(mut self, nudging: bool) -> Self {
+        self.settings.nudging = nudging;
+        self
     }
 
     /// The next nudge to write. Each must be answered through `handle_nudged`.

@@ -4,14 +4,11 @@ use std::{collections::HashSet, net::IpAddr, sync::Arc, time::Duration};
 
 use readyline_proto::WorkloadName;
 
-use super::{EarlyRouting, Rules, Tracker};
-use crate::{
-    Context, FeedId, Planned, Pod, Source, Spec, Time, Uid,
-    pod::{Surroundings, Tracked},
-};
+use super::{Departure, Rules, Tracker};
+use crate::{Context, FeedId, Freshness, Planned, Pod, Source, Spec, Time, Uid, pod::Tracked};
 
 /// The address that a Pod holds. One that has finished has given it up.
-fn claim(pod: &Pod) -> Option<IpAddr> {
+fn held_address(pod: &Pod) -> Option<IpAddr> {
     pod.identity.address().filter(|_| !pod.finished)
 }
 
@@ -19,61 +16,71 @@ impl Tracker {
     /// The latest state of a Pod, which was `received` a moment ago.
     pub fn handle_pod(&mut self, pod: Pod, received: Time, now: Time) {
         let uid = pod.identity.uid.clone();
-        // The Pod has moved to another feed, and this one has yet to hear of that.
-        if self
-            .tracked(&uid)
-            .is_some_and(|t| t.pod().feed != pod.feed && t.pod().version > pod.version)
-        {
+        let known = self.tracked(&uid).map(Tracked::pod);
+        if self.handovers.is_outdated(&pod, known) || self.declared.contains(&uid) {
             return;
         }
         // Under another label it is another backend, which has passed nothing.
-        if self.tracked(&uid).is_some_and(|t| t.pod().identity.workload != pod.identity.workload) {
+        if known.is_some_and(|known| known.identity.workload != pod.identity.workload) {
             self.remove_pod(&uid, received, now);
         }
-        let (key, opted_in) = (pod.spec.key, pod.opted_in);
-        let claimed = match self.by_uid.get_mut(&uid).map(|backend| &mut backend.rules) {
-            Some(Rules::Declared(_)) => return,
-            Some(Rules::Pod(tracked)) => {
-                let (known, claimed) = (tracked.pod().identity.clone(), claim(tracked.pod()));
-                let cx = &mut Context::new(&known, now, &mut self.shared);
-                // An annotation can change a running Pod's spec.
-                let (spec, planned) = self.specs.acquire(&pod.spec);
-                self.specs.release(&tracked.pod().spec.key);
-                tracked.observe(pod.sharing(spec), cx);
-                tracked.set_plan(planned.as_ref(), cx);
-                claimed
-            }
-            None => {
-                self.add_pod(pod, now);
-                None
-            }
-        };
-        let claims = self.tracked(&uid).and_then(|tracked| claim(tracked.pod()));
-        self.move_claim(&uid, claimed, claims, now);
+        self.handovers.cancel(&uid);
+        let (key, claims) = (pod.spec.key, held_address(&pod));
+        let wants_revision = pod.opted_in && !pod.is_partly_read;
+        let (claimed, needs_plan) = self.store_pod(pod, now);
+        self.move_address(&uid, claimed, claims, now);
         self.reconsider(&uid, received, now);
-        if self.tracked(&uid).is_some_and(Tracked::needs_plan) {
-            self.specs.hurry(&key);
-        } else if opted_in {
-            self.specs.want(&key);
+        if needs_plan {
+            self.specs.request_urgently(&key);
+        } else if wants_revision {
+            self.specs.request(&key);
         }
     }
 
-    /// The Pod no longer matches `feed`. If another feed has taken it over, it stays.
-    pub fn handle_pod_gone(&mut self, feed: FeedId, uid: &Uid, received: Time, now: Time) {
-        if self.tracked(uid).is_some_and(|tracked| tracked.pod().feed == feed) {
-            self.remove_pod(uid, received, now);
+    /// Adds or updates a Pod. Returns the address that it held before, and whether it needs a plan.
+    fn store_pod(&mut self, pod: Pod, now: Time) -> (Option<IpAddr>, bool) {
+        let Some(Rules::Pod(tracked)) =
+            self.by_uid.get_mut(&pod.identity.uid).map(|b| &mut b.rules)
+        else {
+            return (None, self.add_pod(pod, now));
+        };
+        let (known, claimed) = (tracked.pod().identity.clone(), held_address(tracked.pod()));
+        let (spec, planned) = self.specs.acquire(&pod.spec, &known.uid);
+        // An annotation can change a running Pod's spec.
+        if spec.key != tracked.pod().spec.key {
+            self.specs.release(&tracked.pod().spec.key, &known.uid, now);
         }
+        self.unready_pods.remove(&(tracked.pod().feed, known.uid.clone()));
+        let cx = &mut Context::new(&known, now, &mut self.shared);
+        tracked.observe(pod.with_shared_spec(spec), cx);
+        tracked.set_plan(planned.as_ref(), cx);
+        if tracked.awaits_ready() {
+            self.unready_pods.insert((tracked.pod().feed, known.uid.clone()));
+        }
+        (claimed, tracked.needs_plan())
     }
 
-    /// The feed has handed over every Pod that it has, which are `listed`, and is now current.
-    pub fn handle_feed_listed(&mut self, feed: FeedId, listed: &HashSet<Uid>, now: Time) {
+    /// The feed has handed over every Pod that it has, which are `listed`. It has all changes up to
+    /// `as_of`, or without that has yet to replay those that were made during its list.
+    pub fn handle_feed_listed(
+        &mut self,
+        feed: FeedId,
+        listed: &HashSet<Uid>,
+        as_of: Option<Time>,
+        now: Time,
+    ) {
         self.remove_pods_of(feed, |uid| !listed.contains(uid), now);
-        self.handle_source_current(Source::Pods(feed), now);
+        let source = Source::Pods(feed);
+        match as_of {
+            Some(as_of) => self.handle_source_current(source, as_of, now),
+            None => self.set_freshness(source, Freshness::CatchingUp("after a list".into()), now),
+        }
     }
 
     pub(super) fn remove_pods_of(&mut self, feed: FeedId, which: impl Fn(&Uid) -> bool, now: Time) {
         for uid in self.pods_of(feed, which) {
-            self.remove_pod(&uid, now, now);
+            let version = self.tracked(&uid).map_or(0, |tracked| tracked.pod().version);
+            self.handle_pod_gone(Departure { feed, uid, version, may_have_moved: false }, now, now);
         }
     }
 
@@ -92,36 +99,36 @@ impl Tracker {
         if !self.specs.set_plan(&spec.key, planned) {
             return;
         }
-        for uid in self.members(&spec.workload) {
-            if let Some(Rules::Pod(tracked)) = self.by_uid.get_mut(&uid).map(|b| &mut b.rules)
-                && tracked.pod().spec.key == spec.key
-            {
-                let identity = tracked.pod().identity.clone();
-                tracked
-                    .set_plan(Some(planned), &mut Context::new(&identity, now, &mut self.shared));
-                self.advance(&uid, now, now);
-            }
+        for uid in self.specs.pods_of(&spec.key) {
+            self.change_pod(&uid, now, now, |tracked, cx| tracked.set_plan(Some(planned), cx));
         }
     }
 
     /// Has every spec in use registered again, which keeps its revision and renews its plan.
-    pub fn refresh_specs(&mut self) {
-        self.specs.refresh();
+    pub fn refresh_specs(&mut self, now: Time) {
+        self.specs.refresh(now);
     }
 
-    fn add_pod(&mut self, pod: Pod, now: Time) {
-        let (spec, planned) = self.specs.acquire(&pod.spec);
-        let (identity, surroundings) = (pod.identity.clone(), self.surroundings(&pod));
-        let mut tracked = Tracked::new(pod.sharing(spec), surroundings, now);
+    /// Returns whether it needs a plan.
+    fn add_pod(&mut self, pod: Pod, now: Time) -> bool {
+        let (identity, feed) = (pod.identity.clone(), pod.feed);
+        let (spec, planned) = self.specs.acquire(&pod.spec, &identity.uid);
+        let mut tracked = Tracked::new(pod.with_shared_spec(spec), self.settings, now);
         tracked.set_plan(planned.as_ref(), &mut Context::new(&identity, now, &mut self.shared));
+        if tracked.awaits_ready() {
+            self.unready_pods.insert((feed, identity.uid.clone()));
+        }
+        let needs_plan = tracked.needs_plan();
         self.insert(Rules::Pod(Box::new(tracked)));
         self.reconsider_declared(&identity.workload, 1, now);
+        needs_plan
     }
 
-    fn remove_pod(&mut self, uid: &Uid, learned: Time, now: Time) {
+    pub(super) fn remove_pod(&mut self, uid: &Uid, learned: Time, now: Time) {
         if let Some(Rules::Pod(tracked)) = self.remove(uid, learned, now) {
-            self.specs.release(&tracked.pod().spec.key);
-            self.move_claim(uid, claim(tracked.pod()), None, now);
+            self.handovers.cancel(uid);
+            self.specs.release(&tracked.pod().spec.key, uid, now);
+            self.move_address(uid, held_address(tracked.pod()), None, now);
             self.reconsider_declared(&tracked.pod().identity.workload, 0, now);
         }
     }
@@ -138,7 +145,7 @@ impl Tracker {
     }
 
     /// Keeps the index of addresses, and tells a Pod that has gained or lost a rival for its own.
-    fn move_claim(&mut self, uid: &Uid, from: Option<IpAddr>, to: Option<IpAddr>, now: Time) {
+    fn move_address(&mut self, uid: &Uid, from: Option<IpAddr>, to: Option<IpAddr>, now: Time) {
         if from == to {
             return;
         }
@@ -146,51 +153,42 @@ impl Tracker {
             self.pods_by_address.remove(&(address, uid.clone()));
         }
         let lone = |address: IpAddr| {
-            let mut claimants = self.claimants(address);
-            claimants.next().filter(|_| claimants.next().is_none()).cloned()
+            let mut holders = self.holders(address);
+            holders.next().filter(|_| holders.next().is_none()).cloned()
         };
         let affected = [from, to].map(|address| address.and_then(lone));
         self.pods_by_address.extend(to.map(|address| (address, uid.clone())));
         affected.iter().flatten().for_each(|rival| self.reconsider(rival, now, now));
     }
 
-    fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &Uid> {
+    fn holders(&self, address: IpAddr) -> impl Iterator<Item = &Uid> {
         let from_there = self.pods_by_address.range((address, Uid::default())..);
         from_there.take_while(move |(held, _)| *held == address).map(|(_, uid)| uid)
     }
 
-    pub(super) fn reconsider_feed(&mut self, feed: FeedId, now: Time) {
-        for uid in self.pods_of(feed, |_| true) {
-            self.reconsider(&uid, now, now);
-        }
+    /// Finds out whether another Pod has the same address, and then judges this one.
+    fn reconsider(&mut self, uid: &Uid, learned: Time, now: Time) {
+        let address = self.tracked(uid).and_then(|tracked| held_address(tracked.pod()));
+        let is_shared = address.is_some_and(|address| self.holders(address).nth(1).is_some());
+        self.change_pod(uid, learned, now, |tracked, cx| tracked.set_shares_address(is_shared, cx));
     }
 
-    /// Brings a Pod's surroundings up to date, and then its verdict.
-    fn reconsider(&mut self, uid: &Uid, learned: Time, now: Time) {
-        let surroundings = self.tracked(uid).map(|tracked| self.surroundings(tracked.pod()));
-        if let (Some(Rules::Pod(tracked)), Some(surroundings)) =
-            (self.by_uid.get_mut(uid).map(|backend| &mut backend.rules), surroundings)
-        {
+    /// Applies `change` to a Pod, and then its rules.
+    pub(super) fn change_pod(
+        &mut self,
+        uid: &Uid,
+        learned: Time,
+        now: Time,
+        change: impl FnOnce(&mut Tracked, &mut Context<'_>),
+    ) {
+        if let Some(Rules::Pod(tracked)) = self.by_uid.get_mut(uid).map(|b| &mut b.rules) {
             let identity = tracked.pod().identity.clone();
-            tracked.set_surroundings(
-                surroundings,
-                &mut Context::new(&identity, now, &mut self.shared),
-            );
+            change(tracked, &mut Context::new(&identity, now, &mut self.shared));
             self.advance(uid, learned, now);
         }
     }
 
-    fn surroundings(&self, pod: &Pod) -> Surroundings {
-        Surroundings {
-            stale: !self.is_current(Source::Pods(pod.feed)),
-            shared_address: claim(pod)
-                .is_some_and(|address| self.claimants(address).nth(1).is_some()),
-            observing: self.early_routing == EarlyRouting::Observe,
-            nudging: self.nudging,
-        }
-    }
-
-    fn tracked(&self, uid: &Uid) -> Option<&Tracked> {
+    pub(super) fn tracked(&self, uid: &Uid) -> Option<&Tracked> {
         match &self.by_uid.get(uid)?.rules {
             Rules::Pod(tracked) => Some(tracked),
             Rules::Declared(_) => None,

@@ -28,7 +28,7 @@ pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
         ports: identity.ports.to_vec(),
         ready: Some(status.is_ready()),
         serving: Some(status.is_serving()),
-        terminating: Some(status.reason == Reason::Terminating),
+        terminating: Some(status.is_terminating()),
         early: view.is_early(),
         reason: status.reason.into(),
         message: view.to_string(),

@@ -7,6 +7,7 @@ use kube::{
     api::{Patch, PatchParams},
     core::Request,
 };
+use readyline_model::annotations::NUDGE;
 use readyline_serve::Retry;
 use serde_json::json;
 use tokio::{
@@ -20,7 +21,6 @@ use crate::{
     tasks::output_unless_cancelled,
 };
 
-const ANNOTATION: &str = "readyline.dev/nudge";
 /// Bounds the connections that a stalled API server can tie up.
 const REQUESTS_AT_ONCE: usize = 32;
 /// Longer than the 10 s that a webhook has by default, so that its failure is named.
@@ -150,7 +150,7 @@ impl Nudger {
 /// Pod of the same name.
 async fn patch(server: &ApiServer, order: &NudgeOrder) -> kube::Result<()> {
     let NudgeOrder { identity, value } = order;
-    let annotations = json!({ANNOTATION: value.to_string()});
+    let annotations = json!({NUDGE: value.to_string()});
     let patch =
         Patch::Merge(json!({"metadata": {"uid": *identity.uid, "annotations": annotations}}));
     // The same manager for every replica, or a second one's patch would still change the Pod.

@@ -1,8 +1,10 @@
-//! What the sources tell the driver.
+//! What the sources tell the driver, and the one thing that it tells them.
 
 use std::collections::HashSet;
 
-use crate::core::{Declaration, FeedId, Pod, Source, Time, Uid};
+use tokio::sync::watch;
+
+use crate::core::{Declaration, Departure, FeedId, Pod, Source, Time, Uid};
 
 /// Senders wait when it is full; none of them is on the way from a probe to a router.
 pub(crate) const INPUT_QUEUE: usize = 64;
@@ -10,9 +12,9 @@ pub(crate) const INPUT_QUEUE: usize = 64;
 #[derive(Debug)]
 pub(crate) enum Input {
     /// Every declared backend, after a full listing of the store.
-    Listed(Vec<Declaration>),
+    Declarations(Vec<Declaration>),
     /// The store's changes, up to its latest.
-    CaughtUp {
+    DeclarationsChanged {
         declared: Vec<Declaration>,
         removed: Vec<Uid>,
     },
@@ -20,17 +22,37 @@ pub(crate) enum Input {
     PlansOutdated,
     /// The latest states of some Pods, and when they were received.
     Pods(Vec<Pod>, Time),
-    PodGone(FeedId, Uid, Time),
-    /// The feed has sent all of its Pods, which are these, and is watching.
-    PodsListed(FeedId, HashSet<Uid>),
-    /// The feed has replayed what it missed while it was throttled, and is watching.
-    PodsResumed(FeedId),
+    PodGone(Departure, Time),
+    /// The feed has sent all of its Pods, and is watching. Without `as_of` it is still replaying.
+    PodsListed {
+        feed: FeedId,
+        listed: HashSet<Uid>,
+        as_of: Option<Time>,
+    },
     /// A Namespace has been labelled, and this feed is about to list its Pods.
     FeedStarted(FeedId, String),
     /// The feed's Namespace has lost its label, and the feed will send no more.
     FeedEnded(FeedId),
-    /// Every labelled Namespace has a feed.
-    NamespacesListed,
+    /// A source has sent every change from before this time, and follows the later ones.
+    Current(Source, Time),
     /// A source has no watch, for this reason.
     Lost(Source, String),
+    /// The same, for want of a right.
+    Forbidden(Source, String),
+}
+
+/// When the process last resumed after a pause.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Resumptions(watch::Sender<Time>);
+
+impl Resumptions {
+    pub(crate) fn record(&self, now: Time) {
+        self.0.send_replace(now);
+    }
+
+    /// Resolves once a pause has ended after `time`, which may be at once.
+    pub(crate) fn after(&self, time: Time) -> impl Future<Output = ()> + Send + use<> {
+        let sender = self.0.clone();
+        async move { _ = sender.subscribe().wait_for(|resumed| *resumed > time).await }
+    }
 }

@@ -5,5 +5,5 @@ mod mirror;
 pub(crate) mod pods;
 mod store;
 
-pub(crate) use input::{INPUT_QUEUE, Input};
+pub(crate) use input::{INPUT_QUEUE, Input, Resumptions};
 pub(crate) use store::StoreSource;

@@ -1,6 +1,6 @@
 //! Follows revision-state for as long as the tracker runs, resuming wherever it was cut off.
 
-use std::{convert::Infallible, mem, time::Duration};
+use std::{mem, pin::pin, time::Duration};
 
 use readyline_proto::{
     limits::{RESPONSE_BYTES, WATCH_PROGRESS_INTERVAL},
@@ -10,8 +10,15 @@ use readyline_serve::{Channel, DeclaredCidrs, Retry};
 use tokio::{sync::mpsc, time::timeout};
 use tonic::{Code, Status};
 
-use super::{input::Input, mirror::Mirror};
-use crate::{clock::Clock, core::Source, plan_traces::trace_plans};
+use super::{
+    input::{Input, Resumptions},
+    mirror::Mirror,
+};
+use crate::{
+    clock::Clock,
+    core::{Source, Time},
+    plan_traces::trace_plans,
+};
 
 /// Two missed progress batches and some slack.
 const SILENCE: Duration =
@@ -27,6 +34,7 @@ pub(crate) struct StoreSource {
     namespaces: Vec<String>,
     clock: Clock,
     inputs: mpsc::Sender<Input>,
+    resumptions: Resumptions,
     mirror: Mirror,
     /// Empty until a listing is complete.
     resume_token: String,
@@ -43,6 +51,7 @@ impl StoreSource {
         namespaces: Vec<String>,
         clock: Clock,
         inputs: mpsc::Sender<Input>,
+        resumptions: Resumptions,
     ) -> Self {
         Self {
             store,
@@ -50,6 +59,7 @@ impl StoreSource {
             namespaces,
             clock,
             inputs,
+            resumptions,
             mirror: Mirror::default(),
             resume_token: String::new(),
             is_listing: true,
@@ -60,7 +70,7 @@ impl StoreSource {
 
     pub(crate) async fn run(mut self) {
         loop {
-            let Err(status) = self.follow().await;
+            let Err(status) = self.follow().await else { continue };
             if status.code() == Code::OutOfRange {
                 self.resume_token.clear();
             }
@@ -71,7 +81,10 @@ impl StoreSource {
         }
     }
 
-    async fn follow(&mut self) -> Result<Infallible, Status> {
+    /// Ends with `Ok` after a pause of the process: only a new stream says when it has caught up.
+    async fn follow(&mut self) -> Result<(), Status> {
+        let as_of = self.clock.now();
+        let mut resumed = pin!(self.resumptions.after(as_of));
         if self.resume_token.is_empty() {
             (self.mirror, self.is_listing) = (Mirror::default(), true);
         }
@@ -87,14 +100,19 @@ impl StoreSource {
         let response = timeout(SILENCE, client.sync_tracker(request)).await.map_err(silent)?;
         let mut stream = response?.into_inner();
         loop {
-            let message = timeout(SILENCE, stream.message()).await.map_err(silent)??;
+            let message = tokio::select! {
+                biased;
+                // A listing cannot be resumed, and might never end if each pause began it again.
+                () = &mut resumed, if !self.is_listing => return Ok(()),
+                message = timeout(SILENCE, stream.message()) => message.map_err(silent)??,
+            };
             let message = message.ok_or_else(|| Status::unavailable("it ended the stream"))?;
             trace_plans(&message, self.is_listing);
-            self.apply(message.batch.unwrap_or_default()).await;
+            self.apply(message.batch.unwrap_or_default(), as_of).await;
         }
     }
 
-    async fn apply(&mut self, batch: EventBatch) {
+    async fn apply(&mut self, batch: EventBatch, as_of: Time) {
         let changes = batch.events.into_iter().filter_map(|event| event.change);
         changes.for_each(|change| self.mirror.apply(change));
         self.resume_token = batch.resume_token;
@@ -113,11 +131,12 @@ impl StoreSource {
             _ = self.inputs.send(Input::PlansOutdated).await;
         }
         let input = if is_listing {
-            Input::Listed(declared)
+            Input::Declarations(declared)
         } else {
-            Input::CaughtUp { declared, removed }
+            Input::DeclarationsChanged { declared, removed }
         };
         _ = self.inputs.send(input).await;
+        _ = self.inputs.send(Input::Current(Source::Store, as_of)).await;
         if self.retry.succeeded() {
             tracing::info!("caught up with revision-state");
         }

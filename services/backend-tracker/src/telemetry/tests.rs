@@ -123,7 +123,7 @@ fn a_pod_moves_through_the_gauges_and_leaves_its_times_and_nothing_else() {
     assert_eq!(recorded.value(r#"early_admissions_total{mode="on"}"#), 1.0);
     assert!(recorded.telemetry.journeys_by_uid.is_empty());
 
-    world.tracker.handle_pod_gone(0, &"a".into(), world.now, world.now);
+    world.delete("a");
     assert_eq!(recorded.take(world.run_until(4000)).pods(), [0.0; 5]);
     assert_eq!(recorded.withdrawals(), [0.0; 4]);
 }

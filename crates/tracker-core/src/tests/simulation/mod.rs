@@ -1,40 +1,60 @@
-//! Seeded histories of Pods that start, crash, lose their nodes and pass their addresses on, seen
-//! through a watch that is late, lost and restarted. The oracle judges after every step, and
-//! judges every nudge.
+//! Seeded histories of Pods that start, crash, lose their nodes, move between feeds and pass their
+//! addresses on, on nodes whose clocks may be wrong. The tracker's watches are late and get lost, its
+//! store denies one namespace, and its process is paused and restarted. The oracle judges after
+//! every step, and judges every nudge.
 //!
 //! `READYLINE_HISTORIES=1000000` runs more of them.
 
+mod convert;
+mod evidence;
+mod feeds;
 mod model;
 mod oracle;
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
 use self::{
-    model::{ModelPod, NAMES, PodSpec, PodStatus, ProbeSpec, TICK},
+    convert::plan_of,
+    feeds::Feed,
+    model::{ModelPod, NAMES, PodSpec, PodStatus, TICK},
     oracle::Oracle,
 };
 use super::*;
 
+/// Late enough that a clock which is behind shows no time before zero.
+const START: u64 = 60_000;
 const LENGTH: u64 = 20_000;
 const ADDRESSES: u8 = 2;
 
 type Verdict = Result<(), String>;
 
-struct Simulation {
+/// How much a run had to judge.
+#[derive(Debug, Default)]
+struct Tally {
+    early: u64,
+    /// Of those, on the tracker's own startup pass, on a node whose clock is behind.
+    early_with_skew: u64,
+    nudges: u64,
+    pauses: u64,
+    moves: u64,
+    denials: u64,
+}
+
+struct Simulation<'a> {
     rng: Rng,
     now: u64,
     spec: PodSpec,
     pods: BTreeMap<usize, ModelPod>,
-    /// Watch events on their way, each with when it arrives. `None` is a deletion.
-    events: VecDeque<(u64, usize, Option<PodStatus>)>,
-    /// Set while the watch is broken: when the tracker notices, and when it lists again.
-    outage: Option<(u64, u64)>,
+    /// The cluster's resource version, and that of each Pod's last change.
+    version: u64,
+    versions: BTreeMap<usize, u64>,
+    feeds: [Feed; 2],
     replica: Replica,
     /// Nudges on their way to the API server, each with when it arrives.
     nudges: Vec<(u64, NudgeOrder)>,
-    nudges_sent: usize,
+    tally: &'a mut Tally,
 }
 
 /// One tracker process, and the oracle that has seen all that it has.
@@ -43,134 +63,130 @@ struct Replica {
     oracle: Oracle,
     routable: BTreeMap<usize, bool>,
     in_flight: BTreeMap<(u64, usize), (ProbeOrder, Outcome, u64)>,
+    /// The Pods outside the denied namespace that wait for a plan, and what was denied meanwhile.
+    unplanned: BTreeSet<usize>,
+    denied_meanwhile: BTreeSet<SpecKey>,
 }
 
 impl Replica {
     fn new(spec: &PodSpec, now: u64) -> Self {
-        let mut oracle = Oracle::default();
-        oracle.stale_since = Some(now);
-        // Small budgets keep a history short; the pace has tests of its own.
-        let tracker = tracker(budgets(12, 12), EarlyRouting::On).nudging(spec.is_nudged);
-        Self { tracker, oracle, routable: BTreeMap::new(), in_flight: BTreeMap::new() }
+        Self {
+            // Small budgets keep a history short; the pace has tests of its own.
+            tracker: tracker(budgets(12, 12), EarlyRouting::On).nudging(spec.is_nudged),
+            oracle: Oracle::new(now),
+            routable: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
+            unplanned: BTreeSet::new(),
+            denied_meanwhile: BTreeSet::new(),
+        }
     }
 }
 
-fn plan_of(spec: &PodSpec) -> Arc<Plan> {
-    let probed = |name: &str, kind: &str, probe: ProbeSpec| {
-        let gate = gate(&format!("{name}/{kind}"))
-            .delay(probe.delay as i32 / 1000)
-            .period(probe.period as i32 / 1000)
-            .successes(probe.successes as i32)
-            .failures(probe.failures as i32);
-        if probe.exec { gate.exec() } else { gate }
-    };
-    let mut gates = Vec::new();
-    for (name, container) in NAMES.iter().zip(&spec.containers) {
-        gates.push(gate(&format!("{name}/running")));
-        gates.extend(container.startup.map(|probe| probed(name, "startup", probe)));
-        gates.extend(container.readiness.map(|probe| probed(name, "readiness", probe)));
-    }
-    gates.extend(spec.has_connect_gate.then(|| gate("app/connect")));
-    let condition = v1::Gate {
-        kind: GateKind::PodCondition.into(),
-        condition_type: "gate".into(),
-        ..Default::default()
-    };
-    gates.extend(spec.has_readiness_gate.then_some(GateSpec(condition)));
-    let gates = plan(gates).gates.clone();
-    // As the planner has it: with exec probes alone, the connect gate admits nothing.
-    let mut probes =
-        gates.iter().filter(|g| matches!(g.kind, GateKind::Startup | GateKind::Readiness));
-    let admits_early = probes.clone().next().is_none() || probes.any(|gate| !gate.is_exec);
-    Arc::new(Plan { gates, ports: Arc::default(), admits_early })
-}
-
-fn to_pod(uid: usize, status: &PodStatus) -> Pod {
-    let containers = NAMES.iter().zip(&status.containers).map(|(name, container)| Container {
-        name: (*name).into(),
-        instance: container.id,
-        running: container.running_since.map(|second| (second as i64, at(second * 1000))),
-        started: container.started,
-        ready: container.ready,
-    });
-    let mut pod = Pod {
-        terminating: status.terminating,
-        finished: status.finished,
-        ready: if status.ready {
-            ReadyCondition::True
-        } else {
-            ReadyCondition::False(Some(status.ready_changed))
-        },
-        containers: containers.collect(),
-        unmet_conditions: (!status.gate_met).then(|| "gate".to_owned()).into_iter().collect(),
-        ..pod(&uid.to_string())
-    };
-    Arc::make_mut(&mut pod.identity).addresses =
-        status.ip.iter().map(|&ip| [127, 0, 0, ip].into()).collect();
-    let nudge = status.nudge.filter(|(instances, _)| *instances == pod.instances_digest());
-    pod.nudge_attempt = nudge.map(|(_, attempt)| attempt);
-    pod
-}
-
-impl Simulation {
-    /// Returns how many Pods were admitted early, and how many nudges were sent.
-    fn run(seed: u64) -> Result<(usize, usize), String> {
+impl<'a> Simulation<'a> {
+    fn run(seed: u64, tally: &'a mut Tally) -> Verdict {
         let mut rng = Rng::with_seed(seed);
         let spec = PodSpec::random(&mut rng);
-        let replica = Replica::new(&spec, 0);
-        let (pods, events) = (BTreeMap::new(), VecDeque::new());
         let mut simulation = Self {
             rng,
-            now: 0,
+            now: START,
+            replica: Replica::new(&spec, START),
             spec,
-            pods,
-            events,
-            outage: Some((0, 0)),
-            replica,
+            pods: BTreeMap::new(),
+            version: 0,
+            versions: BTreeMap::new(),
+            feeds: [START; 2].map(Feed::unlisted),
             nudges: Vec::new(),
-            nudges_sent: 0,
+            tally,
         };
-        let mut early = 0;
-        for tick in (0..LENGTH).step_by(TICK as usize) {
-            simulation.probe_until(tick)?;
-            simulation.tick_pods();
-            if simulation.rng.u8(0..120) == 0 {
-                early += simulation.replica.oracle.early_admissions;
-                (simulation.replica, simulation.outage) =
-                    (Replica::new(&simulation.spec, tick), Some((tick, tick)));
-                simulation.nudges.clear();
-            }
-            simulation.tick_watch()?;
-            simulation.tick_writer()?;
+        while simulation.now < START + LENGTH {
+            simulation.tick()?;
         }
-        Ok((early + simulation.replica.oracle.early_admissions, simulation.nudges_sent))
+        Ok(())
+    }
+
+    fn tick(&mut self) -> Verdict {
+        if self.rng.u8(0..150) == 0 {
+            self.pause()?;
+        }
+        self.probe_until(self.now + TICK)?;
+        self.tick_pods();
+        if self.rng.u8(0..120) == 0 {
+            (self.replica, self.nudges) = (Replica::new(&self.spec, self.now), Vec::new());
+            self.feeds = [self.now; 2].map(Feed::unlisted);
+        }
+        self.replica.tracker.handle_wake(at(self.now));
+        (0..2).try_for_each(|feed| self.tick_feed(feed))?;
+        self.tick_store()?;
+        self.tick_writer()
+    }
+
+    /// The cluster goes on without the tracker. Then its timers and probes run before any event.
+    fn pause(&mut self) -> Verdict {
+        let paused = self.now;
+        for _ in 0..[11, 20, 40, 120][self.rng.usize(0..4)] {
+            self.now += TICK;
+            self.tick_pods();
+        }
+        self.tally.pauses += 1;
+        for (_, outcome, _) in self.replica.in_flight.values_mut() {
+            *outcome = [*outcome, HANG][self.rng.usize(0..2)];
+        }
+        self.replica.oracle.resumed(paused, self.now);
+        self.replica.tracker.handle_wake(at(self.now));
+        (0..2).try_for_each(|feed| self.resume_feed(feed, paused))
     }
 
     fn tick_pods(&mut self) {
         let Self { rng, now, spec, pods, .. } = self;
-        let mut changes: Vec<(usize, Option<PodStatus>)> = Vec::new();
+        let mut changes: Vec<(usize, usize, Option<PodStatus>)> = Vec::new();
         let ip = rng.u8(1..=ADDRESSES);
         if rng.u8(0..4) == 0 && !pods.values().any(|pod| pod.status.ip == Some(ip)) {
-            pods.insert(*now as usize, ModelPod::new(spec, ip, *now, rng));
+            let pod = ModelPod::new(spec, ip, *now, rng);
+            changes.push((*now as usize, pod.status.feed, Some(pod.status.clone())));
+            pods.insert(*now as usize, pod);
         }
         pods.retain(|&uid, pod| {
             let before = pod.status.clone();
             pod.tick(spec, *now, rng);
             if before.finished || rng.u16(0..400) == 0 {
-                changes.push((uid, None));
+                changes.push((uid, before.feed, None));
                 return false;
             }
-            changes.extend((pod.status != before).then(|| (uid, Some(pod.status.clone()))));
+            self.tally.moves += u64::from(pod.status.feed != before.feed);
+            changes.extend(
+                (pod.status != before).then(|| (uid, before.feed, Some(pod.status.clone()))),
+            );
             true
         });
-        changes.into_iter().for_each(|(uid, status)| self.emit(uid, status));
+        changes.into_iter().for_each(|(uid, feed, status)| self.emit(uid, feed, status));
     }
 
-    /// One Pod's events keep their order, but a deletion may trail another Pod's start.
-    fn emit(&mut self, uid: usize, status: Option<PodStatus>) {
-        let earlier = self.events.iter().filter(|event| event.1 == uid).map(|event| event.0).max();
-        let lateness = [0, 0, 0, 300, 2500][self.rng.usize(0..5)];
-        self.events.push_back(((self.now + lateness).max(earlier.unwrap_or(0)), uid, status));
+    /// A slow store, which denies one namespace and answers for the other.
+    fn tick_store(&mut self) -> Verdict {
+        if self.rng.u8(0..3) > 0 {
+            return Ok(());
+        }
+        let (Replica { tracker, oracle, unplanned, denied_meanwhile, .. }, now) =
+            (&mut self.replica, at(self.now));
+        // A Pod that has turned Ready is still shown as waiting, just after a pause.
+        let replay_ends = oracle.replay_ends();
+        denied_meanwhile.retain(|_| !unplanned.is_empty());
+        match tracker.poll_spec() {
+            None if unplanned.is_empty() || self.now < replay_ends => {}
+            None => return Err(format!("no plan is asked for {unplanned:?} at {} ms", self.now)),
+            Some(spec) if spec.workload.namespace() == "denied" => {
+                if !unplanned.is_empty() && !denied_meanwhile.insert(spec.key) {
+                    return Err(format!("a denied spec goes twice before {unplanned:?}"));
+                }
+                self.tally.denials += 1;
+                tracker.handle_no_plan(&spec, Some(Duration::from_millis(50)), now);
+            }
+            Some(spec) => {
+                let planned = Planned { revision_id: "r".into(), plan: plan_of(&self.spec) };
+                tracker.handle_plan(&spec, &planned, now);
+            }
+        }
+        self.step()
     }
 
     /// A writer that is often at its rate limit, to an API server that may be slow or refuse.
@@ -184,7 +200,7 @@ impl Simulation {
             let uid = order.identity.uid.parse().unwrap();
             self.replica.oracle.judge_nudge(&self.spec, uid, order.value.attempt, now)?;
             self.nudges.push((now + [0, 0, 200, 3000][self.rng.usize(0..4)], order));
-            self.nudges_sent += 1;
+            self.tally.nudges += 1;
         }
         let arrived: Vec<_> = self.nudges.extract_if(.., |(arrives, _)| *arrives <= now).collect();
         for (_, order) in arrived {
@@ -199,61 +215,7 @@ impl Simulation {
                 status.is_none().then(|| "no".into()),
                 at(now),
             );
-            status.into_iter().for_each(|status| self.emit(uid, Some(status)));
-        }
-        self.step()
-    }
-
-    fn tick_watch(&mut self) -> Verdict {
-        let now = self.now;
-        match self.outage {
-            None if self.rng.u8(0..100) == 0 => {
-                let noticed = now + self.rng.u64(0..2000);
-                self.outage = Some((noticed, noticed + self.rng.u64(0..4000)));
-            }
-            None => {
-                while let Some(index) = self.events.iter().position(|event| event.0 <= now) {
-                    let (_, uid, status) = self.events.remove(index).unwrap();
-                    self.deliver(uid, status.as_ref())?;
-                }
-            }
-            Some((noticed, relisted)) if now >= noticed => {
-                self.replica.oracle.stale_since.get_or_insert(now);
-                self.replica.tracker.handle_source_lost(Source::Pods(0), "lost", at(now));
-                self.step()?;
-                if now >= relisted {
-                    self.relist()?;
-                }
-            }
-            Some(_) => {}
-        }
-        if self.rng.u8(0..3) == 0
-            && let Some(spec) = self.replica.tracker.poll_spec()
-        {
-            let planned = Planned { revision_id: "r".into(), plan: plan_of(&self.spec) };
-            self.replica.tracker.handle_plan(&spec, &planned, at(now));
-        }
-        self.step()
-    }
-
-    fn relist(&mut self) -> Verdict {
-        (self.outage, self.events) = (None, VecDeque::new());
-        let uids: Vec<usize> = self.pods.keys().copied().collect();
-        for uid in &uids {
-            self.deliver(*uid, Some(&self.pods[uid].status.clone()))?;
-        }
-        let listed = uids.iter().map(|uid| uid.to_string().into()).collect();
-        self.replica.oracle.listed(&uids, self.now);
-        self.replica.tracker.handle_feed_listed(0, &listed, at(self.now));
-        self.step()
-    }
-
-    fn deliver(&mut self, uid: usize, status: Option<&PodStatus>) -> Verdict {
-        let (Replica { tracker, oracle, .. }, now) = (&mut self.replica, at(self.now));
-        oracle.told(uid, status, self.now);
-        match status {
-            Some(status) => tracker.handle_pod(to_pod(uid, status), now, now),
-            None => tracker.handle_pod_gone(0, &uid.to_string().into(), now, now),
+            status.into_iter().for_each(|status| self.emit(uid, status.feed, Some(status)));
         }
         self.step()
     }
@@ -269,14 +231,17 @@ impl Simulation {
                 self.now = end;
                 return Ok(());
             };
+            let is_timer = timer == Some(next);
+            let next = next.max(self.now);
             self.now = next;
-            if timer == Some(next) {
+            tracker.handle_wake(at(next));
+            if is_timer {
                 tracker.handle_timeout(at(next));
             } else {
                 let ((_, serial), (order, outcome, ordered)) = in_flight.pop_first().unwrap();
                 let (gate, passed, refused) =
                     (order.gate.id.clone(), outcome == PASS, outcome == REFUSED);
-                let result = oracle::Result { gate, ordered, finished: next, passed, refused };
+                let result = evidence::Result { gate, ordered, finished: next, passed, refused };
                 oracle.heard(order.uid.parse().unwrap(), serial, result);
                 tracker.handle_result(&order, outcome, at(next), at(next));
             }
@@ -286,11 +251,19 @@ impl Simulation {
 
     /// Carries out what the tracker asked for, and has the oracle judge the result.
     fn step(&mut self) -> Verdict {
-        let Replica { tracker, oracle, routable, in_flight } = &mut self.replica;
+        let Replica { tracker, oracle, routable, in_flight, unplanned, .. } = &mut self.replica;
         while let Some(output) = tracker.poll_output() {
             match output {
                 Output::Updated(view) | Output::Removed(view) => {
-                    routable.insert(view.identity.uid.parse().unwrap(), view.status.is_ready());
+                    let (uid, status) = (view.identity.uid.parse().unwrap(), &view.status);
+                    if routable.insert(uid, status.is_ready()) == Some(true) && !status.is_ready() {
+                        oracle.judge_withdrawal(&self.spec, uid, status.reason, self.now)?;
+                    }
+                    let is_denied = view.identity.workload.namespace() == "denied";
+                    match status.detail == Some(Detail::NoPlan) && !is_denied {
+                        true => unplanned.insert(uid),
+                        false => unplanned.remove(&uid),
+                    };
                 }
                 Output::Probe(order) => {
                     // Whoever has the address now answers, which may not be the Pod that was meant.
@@ -322,7 +295,7 @@ impl Simulation {
                 _ => {}
             }
         }
-        oracle.judge(&self.spec, routable, self.now)
+        oracle.judge(&self.spec, routable, self.now, self.tally)
     }
 }
 
@@ -330,10 +303,14 @@ impl Simulation {
 fn no_history_breaks_a_rule() {
     let histories: u64 =
         std::env::var("READYLINE_HISTORIES").map_or(1500, |count| count.parse().unwrap());
-    let run =
-        |seed| Simulation::run(seed).unwrap_or_else(|broken| panic!("seed {seed} breaks {broken}"));
-    let (early, nudges) = (0..histories).map(run).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
-    println!("{histories} histories, {early} early admissions, {nudges} nudges");
-    assert!(early as u64 > histories / 2, "with {early} early admissions, little was checked");
-    assert!(nudges as u64 > histories / 4, "with {nudges} nudges, little was checked");
+    let mut tally = Tally::default();
+    for seed in 0..histories {
+        Simulation::run(seed, &mut tally)
+            .unwrap_or_else(|broken| panic!("seed {seed} breaks {broken}"));
+    }
+    println!("{histories} histories: {tally:?}");
+    let Tally { early, early_with_skew, nudges, pauses, moves, denials } = tally;
+    let is_enough =
+        [early, nudges, pauses, moves, denials].iter().all(|count| *count > histories / 4);
+    assert!(is_enough && early_with_skew > histories / 500, "little was checked: {tally:?}");
 }

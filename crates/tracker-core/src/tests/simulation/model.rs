@@ -29,6 +29,7 @@ pub(super) struct PodSpec {
     pub(super) has_connect_gate: bool,
     pub(super) has_readiness_gate: bool,
     pub(super) is_nudged: bool,
+    pub(super) has_two_feeds: bool,
 }
 
 impl PodSpec {
@@ -49,6 +50,7 @@ impl PodSpec {
             has_connect_gate: rng.u8(0..4) == 0,
             has_readiness_gate: rng.u8(0..6) == 0,
             is_nudged: rng.bool(),
+            has_two_feeds: rng.bool(),
         }
     }
 }
@@ -59,6 +61,7 @@ pub(super) struct ContainerStatus {
     pub(super) id: u64,
     /// In whole seconds, as Kubernetes gives it.
     pub(super) running_since: Option<u64>,
+    pub(super) has_restarted: bool,
     pub(super) started: bool,
     pub(super) ready: bool,
 }
@@ -67,6 +70,15 @@ pub(super) struct ContainerStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct PodStatus {
     pub(super) ip: Option<u8>,
+    /// The feed whose selector its labels match.
+    pub(super) feed: usize,
+    /// Its namespace is one in which the store denies the tracker.
+    pub(super) is_denied: bool,
+    /// When it was scheduled, and when its kubelet first saw it.
+    pub(super) scheduled: i64,
+    pub(super) acknowledged: i64,
+    /// Not shown to the tracker: the seconds that its node's clock is ahead. All times here are true.
+    pub(super) skew: i64,
     pub(super) containers: Vec<ContainerStatus>,
     pub(super) gate_met: bool,
     pub(super) ready: bool,
@@ -110,6 +122,11 @@ impl ModelPod {
         Self {
             status: PodStatus {
                 ip: Some(ip),
+                feed: usize::from(spec.has_two_feeds && rng.bool()),
+                is_denied: rng.u8(0..8) == 0,
+                scheduled: (now - rng.u64(0..1500)) as i64 / 1000,
+                acknowledged: now as i64 / 1000,
+                skew: [0, 0, 0, 0, -30, 30][rng.usize(0..6)],
                 containers,
                 ready_changed: (now / 1000) as i64,
                 ..Default::default()
@@ -148,6 +165,7 @@ impl ModelPod {
             self.status.ready_changed = second - rng.i64(0..=1) * 600;
             return;
         }
+        self.status.feed ^= usize::from(spec.has_two_feeds && rng.u8(0..50) == 0);
         self.status.terminating |= rng.u16(0..300) == 0;
         self.status.finished = self.status.terminating && rng.u8(0..10) == 0;
         self.status.gate_met = now >= self.gate_met_at;
@@ -178,6 +196,7 @@ impl ModelPod {
                 *status = ContainerStatus {
                     id: rng.u64(1..),
                     running_since: Some(now / 1000),
+                    has_restarted: status.id != 0,
                     ..Default::default()
                 };
                 self.status.was_withdrawn = false;

@@ -3,51 +3,89 @@
 
 use std::collections::BTreeMap;
 
-use super::model::{ContainerSpec, ContainerStatus, NAMES, PodSpec, PodStatus, ProbeSpec};
+use readyline_proto::v1::Reason;
 
-const TIMEOUT: u64 = 1000;
-const CONNECT: ProbeSpec =
-    ProbeSpec { exec: false, delay: 0, period: 1000, successes: 1, failures: 3 };
+use super::{
+    Tally,
+    evidence::{Known, Result, loan},
+    feeds::Change,
+    model::{PodSpec, PodStatus},
+};
 
-#[derive(Clone, Debug)]
-pub(super) struct Result {
-    pub(super) gate: String,
-    pub(super) ordered: u64,
-    pub(super) finished: u64,
-    pub(super) passed: bool,
-    pub(super) refused: bool,
-}
-
-/// What one replica has been told of one Pod's current instances.
-#[derive(Debug, Default)]
-struct Known {
-    status: PodStatus,
-    /// Probes ordered before this many had been are about something else.
-    void_before: usize,
-    first_seen: [Option<u64>; 2],
-    results: Vec<Result>,
-    was_ready: bool,
-    /// When it was admitted early, and for how long the watch had been lost in all by then.
-    admitted: Option<(u64, u64)>,
-    was_recalled: bool,
-    /// The attempt of this replica's last nudge, and when it was sent.
-    nudged: Option<(u8, u64)>,
-}
+/// How long a Ready Pod is kept between two feeds, and news of Ready held after a pause.
+const HANDOVER: u64 = 1000;
+const REPLAY: u64 = 250;
 
 #[derive(Debug, Default)]
 pub(super) struct Oracle {
     known: BTreeMap<usize, Known>,
+    /// The feed and version of the newest event of each Pod, for ever.
+    newest: BTreeMap<usize, (usize, u64)>,
     pub(super) probes_ordered: usize,
-    pub(super) stale_since: Option<u64>,
-    stale_total: u64,
-    pub(super) early_admissions: usize,
+    is_stale: [bool; 2],
+    /// When a feed last was stale.
+    last_stale: u64,
+    /// Up to when the time of loans has been counted.
+    counted_until: u64,
+    resumed: u64,
+    /// Probes ordered before this many had been were in flight during a pause.
+    void_before: usize,
 }
 
 impl Oracle {
-    pub(super) fn told(&mut self, uid: usize, status: Option<&PodStatus>, now: u64) {
-        let Some(status) = status else {
-            self.known.remove(&uid);
+    pub(super) fn new(now: u64) -> Self {
+        Self { is_stale: [true; 2], counted_until: now, ..Self::default() }
+    }
+
+    fn count_time(&mut self, now: u64) {
+        let elapsed = now - std::mem::replace(&mut self.counted_until, now);
+        let counted = |k: &&mut Known| k.admitted.is_some() && !self.is_stale[k.status.feed];
+        self.known.values_mut().filter(counted).for_each(|known| known.loan_used += elapsed);
+        if self.is_stale.contains(&true) {
+            self.last_stale = now;
+        }
+    }
+
+    pub(super) fn set_stale(&mut self, feed: usize, is_stale: bool, now: u64) {
+        self.count_time(now);
+        self.is_stale[feed] = is_stale;
+    }
+
+    pub(super) fn resumed(&mut self, paused: u64, now: u64) {
+        (0..2).for_each(|feed| self.set_stale(feed, true, paused));
+        (self.resumed, self.void_before) = (now, self.probes_ordered);
+        self.known.values_mut().for_each(|known| known.resumed = now);
+    }
+
+    pub(super) fn replay_ends(&self) -> u64 {
+        self.resumed + REPLAY
+    }
+
+    pub(super) fn told(
+        &mut self,
+        feed: usize,
+        uid: usize,
+        version: u64,
+        change: &Change,
+        now: u64,
+    ) {
+        self.count_time(now);
+        // A move is one version in both feeds, and the new feed has the last word.
+        let is_present = matches!(change, Change::Present(_));
+        let is_old = |&(other, newest): &(usize, u64)| {
+            other != feed && (newest > version || newest == version && !is_present)
+        };
+        if self.newest.get(&uid).is_some_and(is_old) {
             return;
+        }
+        self.newest.insert(uid, (feed, version));
+        let status = match (change, self.known.get_mut(&uid)) {
+            (Change::Present(status), _) => status,
+            (Change::Moved, Some(known)) if known.status.ready => {
+                known.moving_since.get_or_insert(now);
+                return;
+            }
+            _ => return drop(self.known.remove(&uid)),
         };
         let known = self.known.entry(uid).or_default();
         let ids = |status: &PodStatus| status.containers.iter().map(|c| c.id).collect::<Vec<_>>();
@@ -62,16 +100,18 @@ impl Oracle {
         }
         (known.status, known.first_seen) = (status.clone(), first_seen);
         known.was_ready |= status.ready;
+        known.moving_since = None;
     }
 
-    pub(super) fn listed(&mut self, uids: &[usize], now: u64) {
-        self.known.retain(|uid, _| uids.contains(uid));
-        self.stale_total += self.stale_since.take().map_or(0, |since| now - since);
+    pub(super) fn listed(&mut self, feed: usize, uids: &[usize], now: u64) {
+        self.set_stale(feed, false, now);
+        self.known.retain(|uid, known| known.status.feed != feed || uids.contains(uid));
     }
 
     /// `serial` counts the probes that were ordered before this one.
     pub(super) fn heard(&mut self, uid: usize, serial: usize, result: Result) {
-        if let Some(known) = self.known.get_mut(&uid).filter(|known| serial >= known.void_before) {
+        let counts = |known: &&mut Known| serial >= known.void_before.max(self.void_before);
+        if let Some(known) = self.known.get_mut(&uid).filter(counts) {
             known.results.push(result);
         }
     }
@@ -86,8 +126,8 @@ impl Oracle {
     ) -> std::result::Result<(), String> {
         let fault = match self.known.get(&uid) {
             _ if !spec.is_nudged => Some("nudges are off"),
-            _ if self.stale_since.is_some() => Some("the watch is lost"),
             None => Some("it is gone"),
+            Some(known) if self.is_stale[known.status.feed] => Some("its feed is stale"),
             Some(known) => {
                 let rivals = self
                     .known
@@ -110,24 +150,47 @@ impl Oracle {
         now: u64,
     ) -> std::result::Result<(), String> {
         let is_due = |(uid, known): &(&usize, &Known)| {
-            let latest: BTreeMap<_, _> =
-                known.results.iter().map(|r| (&r.gate, r.passed)).collect();
+            let latest: BTreeMap<_, _> = known
+                .results
+                .iter()
+                .map(|r| (&r.gate, r.passed && r.ordered >= known.resumed))
+                .collect();
             routable.get(uid) == Some(&true)
+                && !self.is_stale[known.status.feed]
                 && (known.nudged, known.status.nudge) == (None, None)
                 && latest.iter().all(|(gate, passed)| *passed || gate.starts_with("void"))
                 && known.nudge_fault(spec, 1, now).is_none()
         };
-        match self
-            .known
-            .iter()
-            .find(is_due)
-            .filter(|_| spec.is_nudged && self.stale_since.is_none())
-        {
+        match self.known.iter().find(is_due).filter(|_| spec.is_nudged) {
             Some((uid, _)) => {
                 Err(format!("a nudge is due, and none is given: Pod {uid} at {now} ms"))
             }
             None => Ok(()),
         }
+    }
+
+    /// A routable Pod has been withdrawn. Fails if the tracker's own `reason` has no evidence.
+    pub(super) fn judge_withdrawal(
+        &mut self,
+        spec: &PodSpec,
+        uid: usize,
+        reason: Reason,
+        now: u64,
+    ) -> std::result::Result<(), String> {
+        self.count_time(now);
+        let Some(known) = self.known.get(&uid) else { return Ok(()) };
+        let is_founded = match reason {
+            Reason::KubeletSilent => known.loan_used >= loan(spec),
+            Reason::ReadinessFailed => known.has_failed_since(spec, 0),
+            Reason::Removed => known.moving_since.is_some_and(|since| now >= since + HANDOVER),
+            _ => true,
+        };
+        if reason == Reason::Removed {
+            self.known.remove(&uid);
+        }
+        is_founded
+            .then_some(())
+            .ok_or_else(|| format!("unfounded {reason:?}: Pod {uid} at {now} ms"))
     }
 
     /// Returns the first rule that is broken.
@@ -136,11 +199,19 @@ impl Oracle {
         spec: &PodSpec,
         routable: &BTreeMap<usize, bool>,
         now: u64,
+        tally: &mut Tally,
     ) -> std::result::Result<(), String> {
+        self.count_time(now);
+        // One that is not routable may be forgotten at any time on its way to the other feed.
+        self.known.retain(|uid, known| {
+            known
+                .moving_since
+                .is_none_or(|since| routable.get(uid) == Some(&true) || now < since + HANDOVER)
+        });
         if routable.iter().any(|(uid, &routable)| routable && !self.known.contains_key(uid)) {
             return Err("the kubelet's no wins: a deleted Pod is routable".into());
         }
-        let stale_for = self.stale_total + self.stale_since.map_or(0, |since| now - since);
+        let replay_ends = self.replay_ends();
         let holders: Vec<_> =
             self.known.values().filter(|k| !k.status.finished).map(|k| k.status.ip).collect();
         for (uid, known) in &mut self.known {
@@ -149,8 +220,11 @@ impl Oracle {
             let is_ending = status.terminating || status.finished;
             let broken = |rule: &str| Err(format!("{rule}: Pod {uid} at {now} ms"));
             if status.ready && !is_ending {
-                if !is_routable {
+                if !is_routable && now > replay_ends {
                     return broken("never later");
+                }
+                if known.moving_since.is_some_and(|at| now > at.max(self.last_stale) + HANDOVER) {
+                    return broken("the kubelet's no wins: it is in no feed");
                 }
                 continue;
             }
@@ -170,156 +244,22 @@ impl Oracle {
             if holders.iter().filter(|&&ip| ip == status.ip).count() > 1 {
                 return broken("never too soon: the address is another's too");
             }
-            let (admitted, stale_before) = match known.admitted {
+            let admitted = match known.admitted {
                 Some(admitted) => admitted,
-                None if self.stale_since.is_some() => return broken("no guessing"),
-                None if !known.has_earned_it(spec, now) => return broken("never too soon"),
+                None if self.is_stale[status.feed] => return broken("no guessing"),
+                None if status.is_denied => return broken("never too soon: it has no plan"),
+                None if !known.has_earned_admission(spec, now) => return broken("never too soon"),
                 None => {
-                    self.early_admissions += 1;
-                    *known.admitted.insert((now, stale_for))
+                    let is_own_pass = status.containers.iter().any(|c| !c.started);
+                    tally.early += 1;
+                    tally.early_with_skew += u64::from(status.skew < 0 && is_own_pass);
+                    *known.admitted.insert(now)
                 }
             };
-            if now - admitted - (stale_for - stale_before) > loan(spec)
-                || known.has_defaulted(spec, admitted)
-            {
+            if known.loan_used > loan(spec) || known.has_failed_since(spec, admitted) {
                 return broken("early is a loan");
             }
         }
         Ok(())
-    }
-}
-
-fn loan(spec: &PodSpec) -> u64 {
-    let needs =
-        |probe: Option<ProbeSpec>| probe.map_or(0, |p| (p.period + TIMEOUT) * p.successes as u64);
-    spec.containers.iter().map(|c| needs(c.startup) + needs(c.readiness)).max().unwrap() + 5000
-}
-
-impl Known {
-    fn results_of(&self, container: usize, kind: &str) -> Vec<&Result> {
-        let gate = format!("{}/{kind}", NAMES[container]);
-        self.results.iter().filter(|result| result.gate == gate).collect()
-    }
-
-    fn nudge_fault(&self, spec: &PodSpec, attempt: u8, now: u64) -> Option<&'static str> {
-        let status = &self.status;
-        if status.terminating || status.finished || self.was_ready || self.was_recalled {
-            return Some("it is not starting");
-        }
-        if status.containers.iter().any(|c| c.running_since.is_none() || !c.started) {
-            return Some("a container has not started");
-        }
-        let unready =
-            spec.containers.iter().enumerate().filter(|(i, _)| !status.containers[*i].ready);
-        let pending: Vec<_> = unready.filter_map(|(i, spec)| Some((i, spec.readiness?))).collect();
-        let has_exec = pending.iter().any(|(_, probe)| probe.exec);
-        let gap = if has_exec { 500 << (attempt - 1) } else { 2000 };
-        let any =
-            |is: &dyn Fn(usize, ProbeSpec) -> bool| pending.iter().any(|&(i, probe)| is(i, probe));
-        [
-            (pending.is_empty(), "no probe is pending"),
-            (
-                any(&|i, probe| now < self.first_seen[i].unwrap() + probe.delay),
-                "a delay has not ended",
-            ),
-            (
-                any(&|_, probe| probe.exec && probe.successes > 1),
-                "only the kubelet counts its passes",
-            ),
-            (
-                any(&|i, probe| !probe.exec && !self.would_pass(i, "readiness", probe, now)),
-                "a probe would fail",
-            ),
-            (
-                spec.has_connect_gate && !self.would_pass(0, "connect", CONNECT, now),
-                "its port is closed",
-            ),
-            (attempt > if has_exec { 5 } else { 2 }, "it has had enough"),
-            (
-                self.nudged.is_some_and(|(last, at)| attempt <= last || now < at + gap),
-                "it has just had one",
-            ),
-        ]
-        .into_iter()
-        .find_map(|(is_so, fault)| is_so.then_some(fault))
-    }
-
-    /// Whether the threshold has been met at some time, and the latest result is a recent pass.
-    fn would_pass(&self, index: usize, kind: &str, probe: ProbeSpec, now: u64) -> bool {
-        let results = self.results_of(index, kind);
-        let is_enough = |run: &[&Result]| {
-            let spread = run[run.len() - 1].ordered - run[0].ordered;
-            run.iter().all(|r| r.passed) && spread >= probe.period * (probe.successes as u64 - 1)
-        };
-        results.windows(probe.successes).any(is_enough)
-            && results
-                .last()
-                .is_some_and(|last| last.passed && now - last.ordered <= 1000 + TIMEOUT)
-    }
-
-    fn has_earned_it(&self, spec: &PodSpec, now: u64) -> bool {
-        let mut containers = spec.containers.iter().zip(&self.status.containers).enumerate();
-        self.status.gate_met
-            && (!spec.has_connect_gate || self.passes(0, "connect", CONNECT, 0, now))
-            && containers
-                .all(|(index, (spec, status))| self.container_passes(index, spec, status, now))
-    }
-
-    fn container_passes(
-        &self,
-        index: usize,
-        spec: &ContainerSpec,
-        status: &ContainerStatus,
-        now: u64,
-    ) -> bool {
-        let own_startup = spec.startup.and_then(|probe| {
-            let start = status.running_since? * 1000 + probe.delay;
-            let kill = start + probe.period * (probe.failures as u64 - 1);
-            let floor = self.first_seen[index]? + probe.delay;
-            let counts =
-                |r: &&Result| r.passed && !probe.exec && r.ordered >= floor && r.finished < kill;
-            self.results_of(index, "startup").into_iter().find(counts).map(|result| result.finished)
-        });
-        let not_before = if status.started { Some(0) } else { own_startup };
-        not_before.is_some_and(|not_before| {
-            status.ready
-                || spec
-                    .readiness
-                    .is_none_or(|probe| self.passes(index, "readiness", probe, not_before, now))
-        })
-    }
-
-    /// Whether the latest run of passes is long enough, slow enough, late enough and recent.
-    fn passes(
-        &self,
-        index: usize,
-        kind: &str,
-        probe: ProbeSpec,
-        not_before: u64,
-        now: u64,
-    ) -> bool {
-        let floor = not_before.max(self.first_seen[index].unwrap() + probe.delay);
-        let results = self.results_of(index, kind);
-        let run: Vec<_> =
-            results.iter().rev().take_while(|r| r.passed && r.ordered >= floor).collect();
-        let (Some(last), Some(first)) = (run.first(), run.last()) else { return false };
-        !probe.exec
-            && run.len() >= probe.successes
-            && last.ordered - first.ordered >= probe.period * (probe.successes as u64 - 1)
-            && now - last.ordered <= 1000 + TIMEOUT
-    }
-
-    fn has_defaulted(&self, spec: &PodSpec, admitted: u64) -> bool {
-        let readiness = spec
-            .containers
-            .iter()
-            .enumerate()
-            .filter_map(|(i, c)| Some((i, "readiness", c.readiness?.failures)));
-        readiness.chain([(0, "connect", 3)]).any(|(index, kind, threshold)| {
-            let mut since = self.results_of(index, kind);
-            since.retain(|result| result.ordered > admitted);
-            since.iter().any(|result| result.refused)
-                || since.iter().rev().take_while(|result| !result.passed).count() >= threshold
-        })
     }
 }

@@ -7,8 +7,8 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
+use readyline_model::annotations::WORKLOAD as WORKLOAD_LABEL;
 use readyline_proto::WorkloadName;
-use readyline_serve::pod_names::WORKLOAD_LABEL;
 
 use super::{
     model::{Family, Header, Port},

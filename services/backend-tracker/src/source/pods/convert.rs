@@ -1,53 +1,40 @@
 //! Makes the core's Pod from the API server's.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    net::IpAddr,
-    sync::Arc,
-    time::SystemTime,
-};
+use std::{net::IpAddr, sync::Arc, time::SystemTime};
 
-use readyline_proto::{
-    WorkloadName,
-    v1::{BackendSource, Port},
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use readyline_model::{
+    address::is_dialable, annotations::is_early_routing_off, container::ContainerView, ports,
+    queue_proxy,
 };
-use readyline_serve::{is_dialable, pod_names};
+use readyline_proto::{WorkloadName, v1::BackendSource};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{
-    object::{Container, Metadata, PodObject, PodSpec, PodStatus},
-    workload::Untracked,
+    address::parse_address,
+    object::{Condition, Container, ContainerStatus, Metadata, PodObject, PodSpec, PodStatus},
 };
 use crate::core::{
     self, FeedId, Hostname, Identity, NamedPort, NudgeValue, Pod, ReadyCondition, Spec, SpecKey,
-    Time, Uid,
+    Time, node_clock_correction,
 };
 
-impl PodObject {
-    /// Fails with the UID of a Pod that is left out.
-    pub(crate) fn into_pod(
-        self,
-        feed: FeedId,
-        time_of: impl Fn(SystemTime) -> Time,
-    ) -> Result<Pod, Uid> {
-        let Self { metadata, mut spec, status } = self;
-        let workload = metadata.workload().map(Arc::new).map_err(|why| {
-            if why == Untracked::BadLabel {
-                let name = &metadata.name;
-                tracing::warn!(?name, "ignoring a Pod whose label does not name a workload");
-            }
-            Uid::from(metadata.uid.as_str())
-        })?;
+/// One moment on the wall clock and on the core's.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Received {
+    pub(super) wall: SystemTime,
+    pub(super) time: Time,
+}
 
-        spec.init_containers.retain(|init| init.restart_policy.as_deref() == Some("Always"));
-        for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
-            let is_queue_proxy = container.name == pod_names::QUEUE_PROXY;
-            container.env.retain(|v| is_queue_proxy && v.name == pod_names::QUEUE_PROBES_VARIABLE);
-        }
+impl PodObject {
+    pub(super) fn into_pod(self, workload: WorkloadName, feed: FeedId, received: Received) -> Pod {
+        let Self { metadata, mut spec, mut status, unreadable } = self;
+        let workload = Arc::new(workload);
+        spec.trim();
+        status.sort();
         let annotation = metadata.annotations.port.as_deref().unwrap_or_default();
-        let annotated = || pod_names::list_items(annotation).map(|item| spec.port(item));
+        let annotated = ports::read_annotation(annotation, spec.all());
         let identity = Identity {
             uid: metadata.uid.as_str().into(),
             name: metadata.name.as_str().into(),
@@ -56,27 +43,34 @@ impl PodObject {
             revision_id: Arc::default(),
             node: spec.node_name.as_str().into(),
             addresses: status.addresses(),
-            ports: spec.traffic_ports(annotated().flatten()).into(),
+            ports: ports::traffic_ports(spec.all(), annotated.ports).into(),
             named_ports: spec.named_ports().collect(),
             hostname: spec.hostname(),
+        };
+        let wall = Timestamp::try_from(received.wall).unwrap_or_default();
+        let correction = status.clock_correction(&metadata, wall).unwrap_or_default();
+        // A time ahead of ours counts as now.
+        let time_of = |by_node: Timestamp| {
+            let age = wall.duration_since(by_node).saturating_sub(correction);
+            received.time.minus(age.try_into().unwrap_or_default())
         };
         let conditions = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
         let mut pod = Pod {
             feed,
             version: metadata.resource_version.parse().unwrap_or_default(),
             opted_in: metadata.labels.workload.is_some(),
-            // As for the planner, a mistyped value counts as off.
-            opted_out: metadata.annotations.early_routing.as_ref().is_some_and(|mode| mode != "on"),
+            opted_out: is_early_routing_off(metadata.annotations.early_routing.as_deref()),
             nudge_attempt: None,
             dialable: identity.address().is_some_and(is_dialable),
-            has_unknown_port: annotated().any(|port| port.is_none()),
+            has_unknown_port: annotated.first_unknown.is_some(),
             identity: Arc::new(identity),
+            is_partly_read: unreadable.is_some(),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-            ready: status.condition("Ready"),
-            containers: spec.all().map(|container| status.of(&container.name, &time_of)).collect(),
+            ready: status.state_of("Ready"),
+            containers: spec.all().map(|own| status.container(&own.name, time_of)).collect(),
             unmet_conditions: conditions
-                .filter(|name| status.condition(name) != ReadyCondition::True)
+                .filter(|name| status.state_of(name) != ReadyCondition::True)
                 .cloned()
                 .collect(),
             spec: Arc::new(spec_of(workload, &metadata, &spec)),
@@ -85,7 +79,7 @@ impl PodObject {
         let nudge =
             nudge.filter(|nudge| nudge.instances == pod.instances_digest() && nudge.attempt > 0);
         pod.nudge_attempt = nudge.map(|nudge| nudge.attempt);
-        Ok(pod)
+        pod
     }
 }
 
@@ -103,8 +97,33 @@ fn spec_of(workload: Arc<WorkloadName>, metadata: &Metadata, spec: &PodSpec) -> 
     Spec { key, workload, json }
 }
 
+impl ContainerView for Container {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_native_sidecar(&self) -> bool {
+        self.is_native_sidecar
+    }
+
+    fn tcp_ports(&self) -> impl Iterator<Item = (&str, i32)> {
+        let tcp = self.ports.iter().filter(|p| matches!(p.protocol.as_deref(), None | Some("TCP")));
+        tcp.map(|port| (port.name.as_str(), port.container_port))
+    }
+}
+
 impl PodSpec {
-    fn all(&self) -> impl Iterator<Item = &Container> {
+    /// Drops the init containers that end, and every variable but queue-proxy's probes.
+    fn trim(&mut self) {
+        self.init_containers.retain(|init| init.restart_policy.as_deref() == Some("Always"));
+        self.init_containers.iter_mut().for_each(|sidecar| sidecar.is_native_sidecar = true);
+        for container in self.containers.iter_mut().chain(&mut self.init_containers) {
+            let is_queue_proxy = queue_proxy::is_queue_proxy(container);
+            container.env.retain(|v| is_queue_proxy && v.name == queue_proxy::PROBES_VARIABLE);
+        }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Container> + Clone {
         self.containers.iter().chain(&self.init_containers)
     }
 
@@ -122,47 +141,34 @@ impl PodSpec {
         (!host.is_empty() && !subdomain.is_empty())
             .then(|| Box::new(Hostname { host: host.into(), subdomain: subdomain.into() }))
     }
-
-    /// The port that `item` gives by number, or by the name that it is declared with.
-    fn port(&self, item: &str) -> Option<Port> {
-        let number = item.parse::<u16>().ok().filter(|&number| number != 0).map(i32::from);
-        let declared = tcp_ports(self.all()).find(|p| p.name == item || Some(p.number) == number);
-        declared.or(number.map(|number| Port { name: String::new(), number }))
-    }
-
-    /// The ports that routers dial. They come from the Pod alone, so that no Pod waits for a plan.
-    fn traffic_ports(&self, annotated: impl Iterator<Item = Port>) -> Vec<Port> {
-        let queue_proxy = self.containers.iter().filter(|c| c.name == pod_names::QUEUE_PROXY);
-        if let Some(port) = tcp_ports(queue_proxy).find(|port| port.name == pod_names::QUEUE_PORT) {
-            return vec![port];
-        }
-        let mut seen: HashSet<i32> = HashSet::new();
-        let distinct = annotated.filter(|port| seen.insert(port.number));
-        let annotated: Vec<Port> = distinct.take(pod_names::MAX_TRAFFIC_PORTS).collect();
-        if !annotated.is_empty() {
-            return annotated;
-        }
-        tcp_ports(self.containers.iter().filter(|c| !pod_names::is_mesh_proxy(&c.name)))
-            .take(1)
-            .collect()
-    }
-}
-
-fn tcp_ports<'a>(containers: impl Iterator<Item = &'a Container>) -> impl Iterator<Item = Port> {
-    containers
-        .flat_map(|container| &container.ports)
-        .filter(|port| matches!(port.protocol.as_deref(), None | Some("TCP")))
-        .map(|port| Port { name: port.name.clone(), number: port.container_port })
 }
 
 impl PodStatus {
-    fn addresses(&self) -> Box<[IpAddr]> {
-        let others = self.pod_ips.iter().map(|entry| &entry.ip).filter(|ip| **ip != self.pod_ip);
-        [&self.pod_ip].into_iter().chain(others).filter_map(|ip| ip.parse().ok()).collect()
+    /// Orders its lists by name, since a Pod may have thousands of containers and conditions.
+    fn sort(&mut self) {
+        self.container_statuses.append(&mut self.init_container_statuses);
+        self.container_statuses.sort_by(|a, b| a.name.cmp(&b.name));
+        self.conditions.sort_by(|a, b| a.r#type.cmp(&b.r#type));
     }
 
-    fn condition(&self, name: &str) -> ReadyCondition {
-        match self.conditions.iter().find(|condition| condition.r#type == name) {
+    fn condition(&self, name: &str) -> Option<&Condition> {
+        let first = self.conditions.partition_point(|condition| *condition.r#type < *name);
+        self.conditions.get(first).filter(|condition| condition.r#type == name)
+    }
+
+    fn status_of(&self, container: &str) -> Option<&ContainerStatus> {
+        let first = self.container_statuses.partition_point(|status| *status.name < *container);
+        self.container_statuses.get(first).filter(|status| status.name == container)
+    }
+
+    fn addresses(&self) -> Box<[IpAddr]> {
+        let primary = parse_address(&self.pod_ip);
+        let all = self.pod_ips.iter().filter_map(|entry| parse_address(&entry.ip));
+        primary.into_iter().chain(all.filter(|ip| Some(*ip) != primary)).collect()
+    }
+
+    fn state_of(&self, condition: &str) -> ReadyCondition {
+        match self.condition(condition) {
             None => ReadyCondition::Absent,
             Some(condition) if condition.status == "True" => ReadyCondition::True,
             Some(condition) => ReadyCondition::False(
@@ -171,22 +177,37 @@ impl PodStatus {
         }
     }
 
-    fn of(&self, container: &str, time_of: impl Fn(SystemTime) -> Time) -> core::Container {
-        let mut all = self.container_statuses.iter().chain(&self.init_container_statuses);
-        let Some(status) = all.find(|status| status.name == container) else {
-            return core::Container { name: container.into(), ..core::Container::default() };
+    /// See [`node_clock_correction`]. `None` if the Pod has too few times to tell.
+    fn clock_correction(&self, metadata: &Metadata, now: Timestamp) -> Option<SignedDuration> {
+        let created = metadata.creation_timestamp.as_ref().filter(|_| !metadata.is_mirror())?;
+        let scheduled = self.condition("PodScheduled").filter(|own| own.status == "True");
+        let scheduled = scheduled.and_then(|own| Some(own.last_transition_time.as_ref()?.0));
+        let scheduled = scheduled.max(created.parse::<Timestamp>().ok())?;
+        let running = self.container_statuses.iter().filter_map(|own| own.state.running.as_ref());
+        let by_node = running.filter_map(|own| own.started_at.as_ref()).chain(&self.start_time);
+        let by_node = by_node.map(|at| at.0.as_second());
+        let (first, newest) = (by_node.clone().min()?, by_node.max()?);
+        let seconds = node_clock_correction(scheduled.as_second(), first, newest, now.as_second());
+        Some(SignedDuration::from_secs(seconds))
+    }
+
+    fn container(&self, name: &str, time_of: impl Fn(Timestamp) -> Time) -> core::Container {
+        let Some(status) = self.status_of(name) else {
+            return core::Container { name: name.into(), ..core::Container::default() };
         };
-        let running = status.state.running.as_ref().map(|running| {
-            // Without a time, it counts as having started long ago, which admits nothing early.
-            let at = running.started_at.as_ref().map(|at| at.0).unwrap_or_default();
-            (at.as_second(), time_of(at.into()))
+        // Without a time, it counts as having started long ago, so no startup probe is sent.
+        let running = status.state.running.as_ref().map(|running| match &running.started_at {
+            Some(at) => (at.0.as_second(), time_of(at.0)),
+            None => (0, Time::default()),
         });
-        // Unkeyed, so that every replica gives a start-up the same name.
-        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&status.container_id);
+        // The same in every replica and release, since it names stored start-ups.
+        let digest = Sha256::digest(&status.container_id);
+        let digest = u64::from_be_bytes(std::array::from_fn(|index| digest[index]));
         core::Container {
-            name: container.into(),
+            name: name.into(),
             instance: if status.container_id.is_empty() { 0 } else { digest },
             running,
+            has_restarted: status.restart_count > 0,
             started: status.started.unwrap_or_default(),
             ready: status.ready,
         }

@@ -1,10 +1,17 @@
 //! One list and watch of Pods, kept up for as long as the tracker runs.
 //!
-//! A watch is resumed if it ended cleanly, or was only throttled. After anything else the feed is
-//! stale until it has listed again, because a resumed watch never says when it has caught up, and
-//! admitting a Pod on an old event would be a guess.
+//! A watch never says when it has caught up, and admitting a Pod on an old event would be a guess.
+//! So after a slow list, a throttled watch or a pause of the process, the feed asks which version the
+//! cluster has reached, and is stale until it has replayed that far. After any other failure it
+//! lists again.
 
-use std::{collections::HashSet, convert::Infallible, io, pin::pin, time::Duration};
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    io,
+    pin::pin,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::{AsyncBufReadExt, AsyncReadExt};
 use kube::{
@@ -18,27 +25,31 @@ use tokio::{
 };
 
 use super::{
-    Selection,
-    object::PodObject,
+    convert::Received,
     page::parse_page,
-    sharing::Sharing,
+    reader::Reader,
+    selection::Selection,
     wire::{Event, Malformed, parse_event},
 };
 use crate::{
     clock::Clock,
-    core::{FeedId, Pod, Source, Uid},
+    core::{FeedId, Pod, Source, Time, Uid},
     kubernetes::{ApiError, ApiServer, within},
-    source::input::Input,
+    problems::Problems,
+    source::input::{Input, Resumptions},
 };
 
 /// Asking for short watches makes the API server speak at least this often.
 const WATCH_SECONDS: u32 = 30;
-/// After a throttled watch, watches of this length replay what was missed.
-const CATCH_UP_SECONDS: u32 = 1;
+/// Watches of this length replay what was missed.
+const REPLAY_SECONDS: u32 = 1;
 /// A watch with no event, bookmark or clean end for this long is lost.
 const SILENCE: Duration = Duration::from_secs(45);
-/// Bounds the JSON that is held at once during a list.
+/// A list that is faster than this leaves the watch no further behind than a watch often is.
+const SLOW_LIST: Duration = Duration::from_millis(500);
 const PAGE_SIZE: u32 = 500;
+/// A page of ordinary Pods is 3 MB, and one of the largest 750. Past this, fewer are asked for.
+const MAX_PAGE_BYTES: usize = 32 << 20;
 /// Few enough that no probe result waits long behind them, and enough that the core can work through
 /// one page while the next is read.
 const PODS_AT_ONCE: usize = 50;
@@ -56,8 +67,10 @@ enum FeedError {
     Forbidden { verb: &'static str, place: String },
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("the watch broke off")]
+    #[error("the answer broke off")]
     Broken(#[from] io::Error),
+    #[error("one Pod is larger than {} MiB", MAX_PAGE_BYTES >> 20)]
+    TooLarge,
     #[error("cannot build the request")]
     Request(#[from] kube::core::request::Error),
     #[error(transparent)]
@@ -71,36 +84,58 @@ impl FeedError {
     }
 }
 
-/// What the core is yet to be told once a watch has opened.
-enum Announcement {
-    Listed(HashSet<Uid>),
-    Resumed,
+/// What all feeds share.
+#[derive(Clone)]
+pub(crate) struct FeedContext {
+    pub(crate) server: ApiServer,
+    pub(crate) clock: Clock,
+    pub(crate) inputs: mpsc::Sender<Input>,
+    pub(crate) resumptions: Resumptions,
+    pub(crate) problems: Problems,
+}
+
+/// How far the feed has come.
+#[derive(Clone, Copy, Debug)]
+enum Progress {
+    /// It has missed changes, and does not know how many.
+    Behind,
+    /// The cluster had reached `version` at `as_of`.
+    Replaying { version: u64, as_of: Time },
+    /// It has every change from before `as_of`, and gets the later ones as they are made.
+    Current { as_of: Time, is_announced: bool },
+}
+
+impl Progress {
+    fn current(as_of: Time) -> Self {
+        Self::Current { as_of, is_announced: false }
+    }
 }
 
 pub(crate) struct Feed {
     id: FeedId,
     selection: Selection,
-    server: ApiServer,
-    clock: Clock,
-    inputs: mpsc::Sender<Input>,
+    context: FeedContext,
     retry: Retry,
-    sharing: Sharing,
+    reader: Reader,
     /// Where the next watch starts.
     version: String,
-    announcement: Option<Announcement>,
+    progress: Progress,
+    /// The Pods of a list of whose end the core has yet to be told.
+    listed: Option<HashSet<Uid>>,
 }
 
 impl Feed {
-    pub(crate) fn new(
-        id: FeedId,
-        selection: Selection,
-        server: ApiServer,
-        clock: Clock,
-        inputs: mpsc::Sender<Input>,
-    ) -> Self {
-        let (retry, sharing) = (Retry::new(FIRST_RETRY, LONGEST_RETRY), Sharing::default());
-        let version = String::new();
-        Self { id, selection, server, clock, inputs, retry, sharing, version, announcement: None }
+    pub(crate) fn new(id: FeedId, selection: Selection, context: FeedContext) -> Self {
+        Self {
+            id,
+            reader: Reader::new(id, selection.clone(), context.problems.reporter()),
+            selection,
+            context,
+            retry: Retry::new(FIRST_RETRY, LONGEST_RETRY),
+            version: String::new(),
+            progress: Progress::Behind,
+            listed: None,
+        }
     }
 
     pub(crate) async fn run(mut self) {
@@ -113,12 +148,16 @@ impl Feed {
     /// Marks the feed stale, and waits until it is time to try again.
     async fn back_off(&mut self, error: &FeedError) {
         let api_error = if let FeedError::Api(error) = error { Some(error) } else { None };
-        let what = format!("no watch on {}", self.selection);
+        let (what, source) = (format!("no watch on {}", self.selection), Source::Pods(self.id));
         let cause = self.retry.failed(what, error, api_error.and_then(ApiError::retry_after));
-        _ = self.inputs.send(Input::Lost(Source::Pods(self.id), cause)).await;
+        self.send(match error {
+            FeedError::Forbidden { .. } => Input::Forbidden(source, cause),
+            _ => Input::Lost(source, cause),
+        })
+        .await;
         self.retry.wait().await;
         if let Some(error) = api_error {
-            self.server.renew_after(error).await;
+            self.context.server.renew_after(error).await;
         }
     }
 
@@ -128,118 +167,182 @@ impl Feed {
             None => "/api/v1/pods".to_owned(),
         });
         self.list(&request).await?;
-        // After a throttled watch, the version that the cluster had reached.
-        let mut catching_up_to: Option<u64> = None;
         loop {
             let began = Instant::now();
-            match self.watch(&request, catching_up_to.is_some()).await {
-                Ok(events) if catching_up_to.is_some() => {
-                    // The version moves only with events, so a replay that finds none is at the end.
-                    let reached = self.version.parse::<u64>().ok();
-                    catching_up_to.take_if(|&mut latest| events == 0 || reached >= Some(latest));
+            match self.watch(&request).await {
+                Ok(()) if matches!(self.progress, Progress::Behind) => {}
+                Ok(()) => {
+                    self.retry.succeeded();
+                    sleep_until(began + SHORTEST_WATCH).await;
                 }
-                Ok(_) => _ = self.retry.succeeded(),
                 Err(error) if error.is_throttled() => {
-                    self.announcement.get_or_insert(Announcement::Resumed);
+                    self.progress = Progress::Behind;
                     self.back_off(&error).await;
-                    let one = self.page(&request, &ListParams::default().limit(1)).await?;
-                    catching_up_to =
-                        Some(parse_page(&one, drop)?.resource_version.parse().unwrap_or(u64::MAX));
-                    continue;
                 }
                 Err(error) => return Err(error),
             }
-            sleep_until(began + SHORTEST_WATCH).await;
         }
     }
 
-    /// Asks for one page, again and again while it is throttled.
-    async fn page(&mut self, request: &Request, params: &ListParams) -> Result<String, FeedError> {
+    /// Asks for one page, again and again while it is throttled, and with fewer Pods while it is
+    /// too large.
+    async fn page(
+        &mut self,
+        request: &Request,
+        params: &mut ListParams,
+    ) -> Result<String, FeedError> {
         loop {
-            let client = self.server.client();
-            let text = within(SILENCE, client.request_text(request.list(params)?)).await;
-            match text.map_err(|error| self.failure("list", error)) {
-                Err(error) if error.is_throttled() => self.back_off(&error).await,
-                text => return text,
+            match timeout(SILENCE, self.download(request, params)).await {
+                Err(_) => return Err(ApiError::Silent(SILENCE).into()),
+                Ok(Err(error)) if error.is_throttled() => self.back_off(&error).await,
+                Ok(Err(FeedError::TooLarge)) if params.limit > Some(1) => {
+                    params.limit = params.limit.map(|limit| limit.div_ceil(8));
+                }
+                Ok(text) => return text,
             }
         }
+    }
+
+    async fn download(&self, request: &Request, params: &ListParams) -> Result<String, FeedError> {
+        let client = self.context.server.client();
+        let body = client.request_stream(request.list(params)?).await;
+        let mut body = pin!(body.map_err(|error| self.failure("list", error.into()))?);
+        let mut page: Vec<u8> = Vec::new();
+        while let chunk = body.fill_buf().await?
+            && let length @ 1.. = chunk.len()
+        {
+            if page.len() + length > MAX_PAGE_BYTES {
+                return Err(FeedError::TooLarge);
+            }
+            page.extend_from_slice(chunk);
+            body.consume_unpin(length);
+        }
+        Ok(String::from_utf8(page).map_err(io::Error::other)?)
     }
 
     /// Hands over every Pod, a page at a time.
     async fn list(&mut self, request: &Request) -> Result<(), FeedError> {
-        let mut listed: HashSet<Uid> = HashSet::new();
+        let (mut listed, began): (HashSet<Uid>, Time) = (HashSet::new(), self.context.clock.now());
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector.clone_from(&self.selection.labels);
+        self.reader.begin_list();
         loop {
-            let text = self.page(request, &params).await?;
-            let (mut pods, received) = (Vec::new(), self.clock.now());
-            let page = parse_page(&text, |object| pods.extend(self.convert(object).ok()))?;
+            let text = self.page(request, &mut params).await?;
+            let (mut pods, received): (Vec<Pod>, Received) = (Vec::new(), self.received());
+            let page = parse_page(&text, |object| pods.extend(self.reader.read(object, received)))?;
             listed.extend(pods.iter().map(|pod| pod.identity.uid.clone()));
             let mut pods = pods.into_iter();
             while pods.len() > 0 {
-                let some = pods.by_ref().take(PODS_AT_ONCE).collect();
-                _ = self.inputs.send(Input::Pods(some, received)).await;
+                self.send(Input::Pods(pods.by_ref().take(PODS_AT_ONCE).collect(), received.time))
+                    .await;
             }
             if page.r#continue.is_empty() {
-                self.version = page.resource_version;
-                self.announcement = Some(Announcement::Listed(listed));
+                self.reader.end_list();
+                let is_slow = self.context.clock.now().since(began) > SLOW_LIST;
+                self.progress = if is_slow { Progress::Behind } else { Progress::current(began) };
+                (self.version, self.listed) = (page.resource_version, Some(listed));
                 return Ok(());
+            }
+            if text.len() < MAX_PAGE_BYTES / 4 {
+                params.limit = params.limit.map(|limit| PAGE_SIZE.min(2 * limit));
             }
             params.continue_token = Some(page.r#continue);
         }
     }
 
-    /// Follows one watch to its clean end, and returns how many events it had. The feed is declared
-    /// current only once a watch has opened, since the right to list does not bring the right to
-    /// watch, and not by one that `is_behind`.
-    async fn watch(&mut self, request: &Request, is_behind: bool) -> Result<usize, FeedError> {
-        let seconds = if is_behind { CATCH_UP_SECONDS } else { WATCH_SECONDS };
-        let mut params = WatchParams::default().timeout(seconds);
-        params.label_selector.clone_from(&self.selection.labels);
-        let client = self.server.client();
-        let opened = within(SILENCE, client.request_stream(request.watch(&params, &self.version)?));
-        let mut body = pin!(opened.await.map_err(|error| self.failure("watch", error))?);
-        if let Some(announcement) = self.announcement.take_if(|_| !is_behind) {
-            self.announce(announcement).await;
-        }
+    /// Finds out how far there is to replay.
+    async fn start_replay(&mut self, request: &Request) -> Result<(), FeedError> {
+        let as_of = self.context.clock.now();
+        let one = self.page(request, &mut ListParams::default().limit(1)).await?;
+        let version = parse_page(&one, drop)?.resource_version.parse().unwrap_or(u64::MAX);
+        self.progress = Progress::Replaying { version, as_of };
+        self.note_version();
+        Ok(())
+    }
 
-        let (mut line, mut events): (Vec<u8>, usize) = (Vec::new(), 0);
-        loop {
-            line.clear();
-            let mut limited = body.as_mut().take(MAX_EVENT_BYTES);
-            let read = timeout(SILENCE, limited.read_until(b'\n', &mut line)).await;
-            if read.map_err(|_| ApiError::Silent(SILENCE))?? == 0 {
-                return Ok(events);
-            }
-            events += 1;
-            if let Some(input) = self.read_event(&line)? {
-                _ = self.inputs.send(input).await;
-            }
+    /// Ends a replay that has come far enough.
+    fn note_version(&mut self) {
+        if let Progress::Replaying { version, as_of } = self.progress
+            && self.version.parse::<u64>().is_ok_and(|reached| reached >= version)
+        {
+            self.progress = Progress::current(as_of);
         }
     }
 
-    async fn announce(&self, announcement: Announcement) {
-        let input = match announcement {
-            Announcement::Listed(listed) => {
-                tracing::info!("watching {} {}", listed.len(), self.selection);
-                Input::PodsListed(self.id, listed)
+    /// Follows one watch to its clean end, or until a pause of the process leaves the feed `Behind`.
+    async fn watch(&mut self, request: &Request) -> Result<(), FeedError> {
+        let as_of = loop {
+            match self.progress {
+                Progress::Behind => self.start_replay(request).await?,
+                Progress::Replaying { as_of, .. } | Progress::Current { as_of, .. } => break as_of,
             }
-            Announcement::Resumed => Input::PodsResumed(self.id),
         };
-        _ = self.inputs.send(input).await;
+        let is_replay = matches!(self.progress, Progress::Replaying { .. });
+        let seconds = if is_replay { REPLAY_SECONDS } else { WATCH_SECONDS };
+        let mut params = WatchParams::default().timeout(seconds);
+        params.label_selector.clone_from(&self.selection.labels);
+        let client = self.context.server.client();
+        let opened = within(SILENCE, client.request_stream(request.watch(&params, &self.version)?));
+        let mut body = pin!(opened.await.map_err(|error| self.failure("watch", error))?);
+
+        let mut resumed = pin!(self.context.resumptions.after(as_of));
+        let (mut line, mut has_changes): (Vec<u8>, bool) = (Vec::new(), false);
+        loop {
+            // Only once a watch has opened, since the right to list does not bring the right to watch.
+            self.announce().await;
+            line.clear();
+            let mut limited = body.as_mut().take(MAX_EVENT_BYTES);
+            let read = tokio::select! {
+                biased;
+                () = &mut resumed => {
+                    self.progress = Progress::Behind;
+                    return Ok(());
+                }
+                read = timeout(SILENCE, limited.read_until(b'\n', &mut line)) => read,
+            };
+            if read.map_err(|_| ApiError::Silent(SILENCE))?? == 0 {
+                // The version moves only with events, so a replay that finds none is at the end.
+                if matches!(self.progress, Progress::Replaying { .. }) && !has_changes {
+                    self.progress = Progress::current(as_of);
+                }
+                return Ok(());
+            }
+            if let Some(input) = self.read_event(&line)? {
+                has_changes = true;
+                self.send(input).await;
+            }
+            self.note_version();
+        }
+    }
+
+    /// Tells the core that a list has ended or that the feed is current, unless it knows.
+    async fn announce(&mut self) {
+        let news = match self.progress {
+            Progress::Current { as_of, is_announced: false } => {
+                self.progress = Progress::Current { as_of, is_announced: true };
+                Some(as_of)
+            }
+            _ => None,
+        };
+        if let Some(listed) = self.listed.take() {
+            tracing::info!("watching {} {}", listed.len(), self.selection);
+            self.send(Input::PodsListed { feed: self.id, listed, as_of: news }).await;
+        } else if let Some(as_of) = news {
+            self.send(Input::Current(Source::Pods(self.id), as_of)).await;
+        }
     }
 
     /// Moves on to the event's version, and returns what the core must be told of it.
     fn read_event(&mut self, line: &[u8]) -> Result<Option<Input>, FeedError> {
-        let received = self.clock.now();
+        let received = self.received();
         let pod = match parse_event(line)? {
             Event::Present(object) => {
                 self.version.clone_from(&object.metadata.resource_version);
-                self.convert(*object)
+                self.reader.read(*object, received)
             }
             Event::Deleted(metadata) => {
-                self.version = metadata.resource_version;
-                Err(metadata.uid.into())
+                self.version.clone_from(&metadata.resource_version);
+                Err(self.reader.read_deletion(&metadata))
             }
             Event::Bookmark(version) => {
                 self.version = version;
@@ -247,22 +350,18 @@ impl Feed {
             }
             Event::Error(error) => return Err(self.failure("watch", error.into())),
         };
-        // The core removes the Pods that a list lacks, and this one may be newer than the list.
-        if let (Some(Announcement::Listed(listed)), Ok(pod)) = (&mut self.announcement, &pod) {
-            listed.insert(pod.identity.uid.clone());
-        }
         Ok(Some(match pod {
-            Ok(pod) => Input::Pods(vec![pod], received),
-            Err(uid) => Input::PodGone(self.id, uid, received),
+            Ok(pod) => Input::Pods(vec![pod], received.time),
+            Err(departure) => Input::PodGone(departure, received.time),
         }))
     }
 
-    /// Fails with the UID of a Pod that cannot be tracked.
-    fn convert(&mut self, object: PodObject) -> Result<Pod, Uid> {
-        let mut pod = object.into_pod(self.id, |wall| self.clock.time_of(wall))?;
-        pod.opted_in |= self.selection.is_opt_in;
-        self.sharing.share(&mut pod);
-        Ok(pod)
+    fn received(&self) -> Received {
+        Received { wall: SystemTime::now(), time: self.context.clock.now() }
+    }
+
+    async fn send(&self, input: Input) {
+        _ = self.context.inputs.send(input).await;
     }
 
     fn failure(&self, verb: &'static str, error: ApiError) -> FeedError {

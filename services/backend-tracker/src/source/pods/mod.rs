@@ -1,12 +1,17 @@
 //! The Pods that are tracked, from the Kubernetes API server.
 
+mod address;
 mod convert;
 mod feed;
+mod interner;
 mod namespaces;
 mod object;
 mod page;
+mod partial;
+mod reader;
+#[cfg(test)]
+mod reading_tests;
 mod selection;
-mod sharing;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -15,7 +20,7 @@ mod wire;
 mod workload;
 
 pub(crate) use self::{
-    feed::Feed,
+    feed::{Feed, FeedContext},
     namespaces::NamespaceFeeds,
     selection::{Pods, Selection},
 };

@@ -12,34 +12,33 @@ use kube::{
     core::PartialObjectMeta,
     runtime::watcher::{Config, Event},
 };
+use readyline_model::labels::TRACKED_NAMESPACES_SELECTOR as TRACKED;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     task::{AbortHandle, Id, JoinSet},
 };
 
-use super::{Feed, Selection};
+use super::{
+    feed::{Feed, FeedContext},
+    selection::Selection,
+};
 use crate::{
-    clock::Clock,
     core::{FeedId, Source},
-    kubernetes::{ApiServer, Recovery, follow},
+    kubernetes::{Recovery, follow},
     source::input::Input,
     tasks::output_unless_cancelled,
 };
-
-const TRACKED: &str = "readyline.dev/track=true";
 
 /// The labelled Namespaces, or why they are not watched. Meanwhile the same ones stay tracked.
 type Labelled = Result<BTreeSet<String>, String>;
 
 pub(crate) struct NamespaceFeeds {
-    pub(crate) server: ApiServer,
+    pub(crate) context: FeedContext,
     /// The tracker's `--namespace`. Empty means all.
     pub(crate) allowed: Vec<String>,
     pub(crate) knative: bool,
     /// No other feed has this ID, or a higher one.
     pub(crate) first_id: FeedId,
-    pub(crate) clock: Clock,
-    pub(crate) inputs: mpsc::Sender<Input>,
 }
 
 impl NamespaceFeeds {
@@ -55,19 +54,27 @@ impl NamespaceFeeds {
     async fn watch_namespaces(&self, labelled: &watch::Sender<Labelled>) -> Infallible {
         let mut listed: BTreeSet<String> = BTreeSet::new();
         let api = Api::<PartialObjectMeta<Namespace>>::all;
-        follow(&self.server, api, Config::default().labels(TRACKED), Recovery::Relist, |event| {
-            labelled.send_modify(|labelled| match (event, labelled) {
-                (Ok(Event::Init), _) => listed.clear(),
-                (Ok(Event::InitApply(namespace)), _) => _ = listed.insert(namespace.name_any()),
-                (Ok(Event::InitDone), labelled) => *labelled = Ok(mem::take(&mut listed)),
-                (Ok(Event::Apply(namespace)), Ok(names)) => _ = names.insert(namespace.name_any()),
-                (Ok(Event::Delete(namespace)), Ok(names)) => {
-                    _ = names.remove(&namespace.name_any())
-                }
-                (Err(cause), labelled) => *labelled = Err(cause),
-                _ => {}
-            });
-        })
+        follow(
+            &self.context.server,
+            api,
+            Config::default().labels(TRACKED),
+            Recovery::Relist,
+            |event| {
+                labelled.send_modify(|labelled| match (event, labelled) {
+                    (Ok(Event::Init), _) => listed.clear(),
+                    (Ok(Event::InitApply(namespace)), _) => _ = listed.insert(namespace.name_any()),
+                    (Ok(Event::InitDone), labelled) => *labelled = Ok(mem::take(&mut listed)),
+                    (Ok(Event::Apply(namespace)), Ok(names)) => {
+                        _ = names.insert(namespace.name_any())
+                    }
+                    (Ok(Event::Delete(namespace)), Ok(names)) => {
+                        _ = names.remove(&namespace.name_any())
+                    }
+                    (Err(cause), labelled) => *labelled = Err(cause),
+                    _ => {}
+                });
+            },
+        )
         .await
     }
 
@@ -106,17 +113,16 @@ impl NamespaceFeeds {
             let (id, selection) = (feeds.next_id, Selection::rest_of(&name, self.knative));
             feeds.next_id += 1;
             self.tell(Input::FeedStarted(id, name.clone())).await;
-            let feed =
-                Feed::new(id, selection, self.server.clone(), self.clock, self.inputs.clone());
+            let feed = Feed::new(id, selection, self.context.clone());
             let task = feeds.tasks.spawn(feed.run());
             feeds.ids_by_task.insert(task.id(), id);
             feeds.by_namespace.insert(name, task);
         }
-        self.tell(Input::NamespacesListed).await;
+        self.tell(Input::Current(Source::Namespaces, self.context.clock.now())).await;
     }
 
     async fn tell(&self, input: Input) {
-        _ = self.inputs.send(input).await;
+        _ = self.context.inputs.send(input).await;
     }
 }
 

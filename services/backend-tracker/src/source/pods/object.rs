@@ -20,6 +20,9 @@ pub(crate) struct PodObject {
     pub(super) metadata: Metadata,
     pub(super) spec: PodSpec,
     pub(super) status: PodStatus,
+    /// The field that could not be read, if this holds only what rule 2 needs.
+    #[serde(skip)]
+    pub(super) unreadable: Option<String>,
 }
 
 /// Serializes as what the planner is sent, like [`PodSpec`].
@@ -34,6 +37,9 @@ pub(super) struct Metadata {
     pub(super) uid: String,
     #[serde(skip_serializing)]
     pub(super) resource_version: String,
+    /// Text, so that a Pod's metadata can always be read.
+    #[serde(skip_serializing)]
+    pub(super) creation_timestamp: Option<String>,
     #[serde(skip_serializing)]
     pub(super) deletion_timestamp: Option<IgnoredAny>,
     #[serde(skip_serializing)]
@@ -108,6 +114,8 @@ pub(super) struct ReadinessGate {
 pub(super) struct Container {
     pub(super) name: String,
     pub(super) restart_policy: Option<String>,
+    #[serde(skip)]
+    pub(super) is_native_sidecar: bool,
     pub(super) ports: Vec<ContainerPort>,
     pub(super) env: Vec<Variable>,
     #[serde(deserialize_with = "without_command")]
@@ -137,6 +145,7 @@ pub(super) struct Variable {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodStatus {
     pub(super) phase: String,
+    pub(super) start_time: Option<ClusterTime>,
     #[serde(rename = "podIP")]
     pub(super) pod_ip: String,
     #[serde(rename = "podIPs")]
@@ -168,6 +177,8 @@ pub(super) struct ContainerStatus {
     pub(super) container_id: String,
     pub(super) state: ContainerState,
     pub(super) started: Option<bool>,
+    #[serde(rename = "restartCount")]
+    pub(super) restart_count: i64,
     pub(super) ready: bool,
 }
 

@@ -3,34 +3,53 @@
 //! To parse the whole page first takes several times the allocator's work, since what is kept of
 //! each Pod then lands among the remains of five hundred others.
 
-use std::fmt;
+use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserializer,
-    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{DeserializeOwned, DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
 use super::{
     object::{ListMetadata, PodObject},
+    partial::UntypedPod,
     wire::Malformed,
 };
 
 /// Gives each Pod to `take` as soon as it is read.
 pub(super) fn parse_page(
     json: &str,
-    take: impl FnMut(PodObject),
+    mut take: impl FnMut(PodObject),
+) -> Result<ListMetadata, Malformed> {
+    let mut taken: usize = 0;
+    let whole = parse_items(json, |pod: PodObject| {
+        taken += 1;
+        take(pod);
+    });
+    // One Pod must not cost the page, so the rest are read again, each on its own.
+    whole.or_else(|_| {
+        parse_items(json, |pod: UntypedPod| match taken.checked_sub(1) {
+            Some(left) => taken = left,
+            None => take(pod.into()),
+        })
+    })
+}
+
+fn parse_items<T: DeserializeOwned>(
+    json: &str,
+    take: impl FnMut(T),
 ) -> Result<ListMetadata, Malformed> {
     let mut deserializer = serde_json::Deserializer::from_str(json);
-    let metadata = deserializer.deserialize_map(Page(Items(take)))?;
+    let metadata = deserializer.deserialize_map(Page(Items(take, PhantomData)))?;
     deserializer.end()?;
     Ok(metadata)
 }
 
-struct Page<F>(Items<F>);
+struct Page<T, F>(Items<T, F>);
 
-struct Items<F>(F);
+struct Items<T, F>(F, PhantomData<T>);
 
-impl<'de, F: FnMut(PodObject)> Visitor<'de> for Page<F> {
+impl<'de, T: DeserializeOwned, F: FnMut(T)> Visitor<'de> for Page<T, F> {
     type Value = ListMetadata;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,7 +69,7 @@ impl<'de, F: FnMut(PodObject)> Visitor<'de> for Page<F> {
     }
 }
 
-impl<'de, F: FnMut(PodObject)> DeserializeSeed<'de> for &mut Items<F> {
+impl<'de, T: DeserializeOwned, F: FnMut(T)> DeserializeSeed<'de> for &mut Items<T, F> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -58,7 +77,7 @@ impl<'de, F: FnMut(PodObject)> DeserializeSeed<'de> for &mut Items<F> {
     }
 }
 
-impl<'de, F: FnMut(PodObject)> Visitor<'de> for &mut Items<F> {
+impl<'de, T: DeserializeOwned, F: FnMut(T)> Visitor<'de> for &mut Items<T, F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

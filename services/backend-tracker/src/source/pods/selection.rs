@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use readyline_serve::pod_names::{KNATIVE_REVISION_LABEL, WORKLOAD_LABEL};
+use readyline_model::labels::{
+    KNATIVE_REVISION as KNATIVE_REVISION_LABEL, WORKLOAD as WORKLOAD_LABEL,
+};
 
 use crate::kubernetes::each_or_all;
 
@@ -28,6 +30,8 @@ pub(crate) struct Selection {
     pub(super) labels: Option<String>,
     /// Its Pods are tracked for a label of their own, and not just for where they are.
     pub(super) is_opt_in: bool,
+    /// A change of labels can move a Pod from it to another feed.
+    pub(super) is_one_of_several: bool,
 }
 
 impl Selection {
@@ -37,11 +41,13 @@ impl Selection {
         if knative && pods != Pods::All {
             labels.push(Some(format!("{KNATIVE_REVISION_LABEL},!{WORKLOAD_LABEL}")));
         }
+        let is_one_of_several = labels.len() > 1 || pods == Pods::Namespaces;
         let of_namespace = |namespace: Option<String>| {
             labels.iter().map(move |labels| Self {
                 namespace: namespace.clone(),
                 labels: labels.clone(),
                 is_opt_in: labels.is_some(),
+                is_one_of_several,
             })
         };
         each_or_all(namespaces).flat_map(of_namespace).collect()
@@ -51,7 +57,12 @@ impl Selection {
     pub(super) fn rest_of(namespace: &str, knative: bool) -> Self {
         let mut labels = format!("!{WORKLOAD_LABEL}");
         labels.extend(knative.then(|| format!(",!{KNATIVE_REVISION_LABEL}")));
-        Self { namespace: Some(namespace.to_owned()), labels: Some(labels), is_opt_in: false }
+        Self {
+            namespace: Some(namespace.to_owned()),
+            labels: Some(labels),
+            is_opt_in: false,
+            is_one_of_several: true,
+        }
     }
 
     pub(super) fn place(&self) -> String {

@@ -1,4 +1,4 @@
-//! The feed against a scripted API server on a paused clock, and the reading of Pods.
+//! The feed against a scripted API server on a paused clock.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -16,12 +16,12 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{object::PodObject, *};
+use super::*;
 use crate::{
     clock::Clock,
-    core::{Pod, Time},
     kubernetes::ApiServer,
-    source::Input,
+    problems::Problems,
+    source::{Input, Resumptions},
 };
 
 type Chunks = mpsc::Sender<io::Result<String>>;
@@ -36,6 +36,7 @@ struct Call {
 struct Server {
     calls: mpsc::Receiver<Call>,
     inputs: mpsc::Receiver<Input>,
+    context: FeedContext,
 }
 
 impl Server {
@@ -64,8 +65,11 @@ impl Server {
         });
         let selection = Selection::permanent(Pods::Labelled, &["shop".to_owned()], false).remove(0);
         let server = ApiServer::new(connect).await.unwrap();
-        tokio::spawn(Feed::new(0, selection, server, Clock::start(), input).run());
-        Self { calls, inputs }
+        let (resumptions, problems) = (Resumptions::default(), Problems::default());
+        let context =
+            FeedContext { server, clock: Clock::start(), inputs: input, resumptions, problems };
+        tokio::spawn(Feed::new(0, selection, context.clone()).run());
+        Self { calls, inputs, context }
     }
 
     /// Answers the next request, which must have `expected` in its URI, and leaves its body open.
@@ -95,7 +99,21 @@ impl Server {
     /// Throttles the next watch, and then says that the cluster is at `version`.
     async fn throttle(&mut self, version: &str) {
         self.reply("watch=true", 429, status(429)).await;
+        self.is_at(version).await;
+    }
+
+    async fn is_at(&mut self, version: &str) {
         self.reply("?&limit=1", 200, json!({"metadata": {"resourceVersion": version}})).await;
+    }
+
+    async fn pause(&self) {
+        tokio::time::advance(Duration::from_secs(10)).await;
+        self.context.resumptions.record(self.context.clock.now());
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let (rows, _) = self.context.problems.list(None, 9);
+        rows.iter().map(|row| format!("{}: {}", row.name, row.message)).collect()
     }
 
     async fn watch(&mut self, version: &str) -> Chunks {
@@ -111,10 +129,16 @@ impl Server {
                     told.extend(pods.iter().map(|pod| format!("pod {}", pod.identity.uid)));
                     continue;
                 }
-                Input::PodGone(_, uid, _) => format!("gone {uid}"),
-                Input::PodsListed(_, uids) => format!("listed {}", uids.len()),
-                Input::PodsResumed(_) => "resumed".to_owned(),
-                Input::Lost(_, cause) => cause,
+                Input::PodGone(departure, _) => format!("gone {}", departure.uid),
+                Input::PodsListed { listed, as_of, .. } => {
+                    format!(
+                        "listed {}{}",
+                        listed.len(),
+                        if as_of.is_some() { "" } else { ", behind" }
+                    )
+                }
+                Input::Current(..) => "current".to_owned(),
+                Input::Lost(_, cause) | Input::Forbidden(_, cause) => cause,
                 other => panic!("{other:?}"),
             });
         }
@@ -225,6 +249,7 @@ async fn a_throttled_page_is_asked_for_again_after_retry_after() {
     server.reply("continue=more", 429, json!("Too many requests")).await;
     server.reply("continue=more", 200, json!({"metadata": {"resourceVersion": "10"}})).await;
     assert_eq!(start.elapsed().as_secs(), 5);
+    server.is_at("10").await;
     let _watch = server.watch("10").await;
     let told = server.told(3).await;
     assert!(told[1].contains("answered 429") && told[2] == "listed 1", "{told:?}");
@@ -241,17 +266,16 @@ async fn a_throttled_watch_is_stale_until_it_has_replayed_what_it_missed_and_nee
     send(&replay, "DELETED", object("a", "11")).await;
     drop(replay);
     let _watch = server.watch("11").await;
-    assert_eq!(server.told(3).await, ["the API server answered 429: no", "gone a", "resumed"]);
+    assert_eq!(server.told(3).await, ["the API server answered 429: no", "gone a", "current"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pod_that_appears_while_the_first_watch_is_throttled_counts_as_listed() {
+async fn a_list_ends_before_the_replay_of_a_first_watch_that_was_throttled() {
     let mut server = Server::start().await;
     server.list("10", &["a"]).await;
     server.throttle("11").await;
     send(&server.watch("10").await, "ADDED", object("b", "11")).await;
-    let _watch = server.watch("11").await;
-    assert_eq!(server.told(4).await[2..], ["pod b", "listed 2"]);
+    assert_eq!(server.told(5).await[2..], ["listed 1, behind", "pod b", "current"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -263,60 +287,82 @@ async fn a_replay_goes_on_until_it_reaches_the_clusters_version_or_finds_nothing
     send(&server.watch("11").await, "ADDED", object("c", "12")).await;
     drop(server.open("timeoutSeconds=1&", 200).await);
     let _watch = server.open("timeoutSeconds=30&", 200).await;
-    assert_eq!(server.told(4).await[1..], ["pod b", "pod c", "resumed"]);
+    assert_eq!(server.told(4).await[1..], ["pod b", "pod c", "current"]);
 }
 
-fn read(metadata: Value, spec: Value) -> Pod {
-    let mut pod = json!({"metadata": object("a", "1")["metadata"], "spec": spec});
-    pod["metadata"].as_object_mut().unwrap().extend(metadata.as_object().unwrap().clone());
-    serde_json::from_value::<PodObject>(pod).unwrap().into_pod(0, |_| Time::default()).unwrap()
+#[tokio::test(start_paused = true)]
+async fn a_slow_list_is_served_at_once_and_is_current_only_when_its_changes_are_replayed() {
+    let mut server = Server::start().await;
+    let page = server.open("limit=500", 200).await.0;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let list = json!({"metadata": {"resourceVersion": "10"}, "items": [object("a", "1")]});
+    page.send(Ok(list.to_string())).await.unwrap();
+    drop(page);
+    server.is_at("11").await;
+    send(&server.watch("10").await, "DELETED", object("a", "11")).await;
+    assert_eq!(server.told(4).await, ["pod a", "listed 1, behind", "gone a", "current"]);
 }
 
-#[test]
-fn the_spec_holds_no_command_no_variable_and_nothing_of_one_pod() {
-    let spec = |node: &str, secret: &str| {
-        json!({"nodeName": node, "initContainers": [{"name": secret}], "containers": [{
-            "name": "app", "image": secret, "args": [secret], "env": [{"name": "SERVING_READINESS_PROBE", "value": secret}],
-            "readinessProbe": {"exec": {"command": [secret]}, "novelty": 1}}]})
-    };
-    let (one, other) =
-        (read(json!({}), spec("n1", "hunter2")), read(json!({"uid": "b"}), spec("n2", "other")));
+#[tokio::test(start_paused = true)]
+async fn after_each_pause_the_feed_replays_up_to_the_clusters_version() {
+    let (mut server, _abandoned) = Server::synced().await;
+    server.pause().await;
+    server.is_at("12").await;
+    let watch = server.watch("10").await;
+    send(&watch, "DELETED", object("a", "11")).await;
+    assert_eq!(server.told(1).await, ["gone a"]);
+
+    server.pause().await;
+    server.is_at("13").await;
+    let watch = server.watch("11").await;
+    send(&watch, "ADDED", object("b", "12")).await;
+    send(&watch, "ADDED", object("c", "13")).await;
+    assert_eq!(server.told(3).await, ["pod b", "pod c", "current"]);
+}
+
+fn with_a_bad_time(uid: &str, version: &str) -> Value {
+    let mut pod = object(uid, version);
+    pod["status"] =
+        json!({"conditions": [{"type": "x", "lastTransitionTime": "9999-12-31T23:59:59Z"}]});
+    pod
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_cannot_be_wholly_read_is_named_for_as_long_as_that_lasts_and_costs_no_other() {
+    let mut server = Server::start().await;
+    let items =
+        [object("a", "1"), with_a_bad_time("b", "2"), with_a_bad_time("c", "3"), object("d", "4")];
+    server
+        .reply("limit=500", 200, json!({"metadata": {"resourceVersion": "10"}, "items": items}))
+        .await;
+    let watch = server.watch("10").await;
+    assert_eq!(server.told(5).await, ["pod a", "pod b", "pod c", "pod d", "listed 4"]);
     assert!(
-        !one.spec.json.contains("hunter2") && one.spec.json.contains("novelty"),
-        "{}",
-        one.spec.json
+        server.problems()[0].starts_with("b: cannot read status.conditions[0].lastTransitionTime")
     );
-    assert_eq!(one.spec.key, other.spec.key);
-    let meshed =
-        read(json!({"annotations": {"readyline.dev/mesh": "true"}}), spec("n1", "hunter2"));
-    assert_ne!(one.spec.key, meshed.spec.key);
+
+    send(&watch, "MODIFIED", object("b", "11")).await;
+    send(&watch, "DELETED", with_a_bad_time("c", "12")).await;
+    send(&watch, "MODIFIED", with_a_bad_time("d", "13")).await;
+    assert_eq!(server.told(3).await, ["pod b", "gone c", "pod d"]);
+    assert!(matches!(&server.problems()[..], [one] if one.starts_with("d: ")));
+
+    send(&watch, "ERROR", status(410)).await;
+    server.list("20", &["a"]).await;
+    let _watch = server.watch("20").await;
+    assert_eq!(server.problems(), [""; 0]);
 }
 
-#[test]
-fn traffic_ports_come_from_the_pod_alone() {
-    let container =
-        |name: &str, ports: Value| json!({"name": name, "ports": ports, "restartPolicy": "Always"});
-    let app = container(
-        "app",
-        json!([{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 8080}, {"name": "grpc", "containerPort": 9000}]),
-    );
-    let spec = json!({
-        "initContainers": [container("tunnel", json!([{"containerPort": 7000}]))],
-        "containers": [container("istio-proxy", json!([{"containerPort": 15090}])), app],
-    });
-    let ports = |pod: Pod| pod.identity.ports.iter().map(|port| port.number).collect::<Vec<_>>();
-    let annotated = |list: &str| json!({"annotations": {"readyline.dev/port": list}});
-    assert_eq!(ports(read(json!({}), spec.clone())), [8080]);
-    assert_eq!(ports(read(annotated("grpc, 81,9000, nope,0"), spec.clone())), [9000, 81]);
-    assert!(read(annotated("nope"), spec.clone()).has_unknown_port);
-    assert_eq!(ports(read(annotated("nope"), spec)), [8080]);
-
-    let queue_proxy =
-        container("queue-proxy", json!([{"name": "queue-port", "containerPort": 8012}]));
-    let labels = json!({"labels": {"serving.knative.dev/revision": "hello-00001"}});
-    let knative = read(labels, json!({"containers": [app, queue_proxy]}));
-    assert_eq!(
-        (knative.identity.workload.to_string(), ports(knative)),
-        ("shop/hello-00001".into(), vec![8012])
-    );
+#[tokio::test(start_paused = true)]
+async fn a_page_of_huge_pods_is_asked_for_again_in_smaller_ones() {
+    let mut server = Server::start().await;
+    let page = server.open("limit=500", 200).await.0;
+    for _ in 0..5 {
+        _ = page.send(Ok(" ".repeat(8 << 20))).await;
+    }
+    let first = json!({"metadata": {"continue": "more"}, "items": [object("a", "1")]});
+    server.reply("limit=63", 200, first).await;
+    server.reply("limit=126", 200, json!({"metadata": {"resourceVersion": "10"}})).await;
+    let _watch = server.watch("10").await;
+    assert_eq!(server.told(2).await, ["pod a", "listed 1"]);
 }

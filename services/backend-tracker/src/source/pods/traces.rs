@@ -1,12 +1,15 @@
 //! Recordings of a real kubelet, replayed through the real parser and planner.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use readyline_proto::v1::{CompileRequest, ManifestFile, manifest_file::Source};
 use serde_json::Value;
 
-use super::object::PodObject;
-use crate::core::{BackendView, Outcome, Time, testing::*};
+use super::{convert::Received, object::PodObject};
+use crate::core::{BackendView, Outcome, testing::*};
 
 /// Each recording, and the events after which a Pod whose app answers every probe is early.
 const TRACES: [(&str, &[u64]); 10] = [
@@ -45,12 +48,14 @@ fn replica(first: &Value, answer: Outcome) -> World {
 fn replay(world: &mut World, first: &Value, event: &Value) -> Option<Arc<BackendView>> {
     let created = first["object"]["metadata"]["creationTimestamp"].as_str().unwrap();
     let created = SystemTime::from(created.parse::<k8s_openapi::jiff::Timestamp>().unwrap());
-    let time_of = |wall: SystemTime| Time::default() + wall.duration_since(created).unwrap();
     let object: PodObject = serde_json::from_value(event["object"].clone()).unwrap();
-    let (pod, now) = (object.into_pod(0, time_of).unwrap(), event["ms"].as_u64().unwrap());
+    let (workload, now) = (object.metadata.workload().unwrap(), event["ms"].as_u64().unwrap());
+    // The Pod was created at some moment within that second.
+    let received = Received { wall: created + Duration::from_millis(now), time: at(now) };
+    let pod = object.into_pod(workload, 0, received);
     world.run_until(now);
     if event["type"] == "DELETED" {
-        world.tracker.handle_pod_gone(0, &pod.identity.uid, world.now, world.now);
+        world.delete(&pod.identity.uid);
     } else {
         world.see(&pod);
     }

@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use super::object::{Metadata, PodObject};
+use super::{
+    object::{Metadata, PodObject},
+    partial::UntypedPod,
+};
 
 /// Only the place is kept: serde's own message may quote a Pod's contents.
 #[derive(Debug, thiserror::Error)]
@@ -29,28 +32,22 @@ struct Envelope<'a, T> {
     object: T,
 }
 
-/// What every event's object has. A bookmark's spec is not a valid one, and an error is no Pod.
-#[derive(Deserialize)]
-struct Stub {
-    #[serde(default)]
-    metadata: Metadata,
-}
-
 /// Nearly every event is a Pod, and a withdrawal waits on this, so a Pod is read in one pass.
 pub(super) fn parse_event(line: &[u8]) -> Result<Event, Malformed> {
-    let as_pod = parse::<Envelope<'_, Box<PodObject>>>(line);
-    let Envelope { r#type, object: metadata } = match as_pod {
-        Ok(Envelope { r#type: "ADDED" | "MODIFIED", object }) => return Ok(Event::Present(object)),
-        Ok(Envelope { r#type, object }) => Envelope { r#type, object: object.metadata },
-        Err(malformed) => match parse::<Envelope<'_, Stub>>(line)? {
-            Envelope { r#type: "ADDED" | "MODIFIED", .. } => return Err(malformed),
-            Envelope { r#type, object } => Envelope { r#type, object: object.metadata },
-        },
-    };
+    let Envelope { r#type, object } =
+        parse::<Envelope<'_, Box<PodObject>>>(line).or_else(|_| {
+            // It may also be a bookmark, whose spec is not a valid one, or an error.
+            let Envelope { r#type, object } = parse::<Envelope<'_, UntypedPod>>(line)?;
+            Ok::<_, Malformed>(Envelope { r#type, object: Box::new(object.into()) })
+        })?;
     Ok(match r#type {
-        "DELETED" => Event::Deleted(Box::new(metadata)),
+        "ADDED" | "MODIFIED" | "DELETED" if object.metadata.uid.is_empty() => {
+            return Err(Malformed(0));
+        }
+        "ADDED" | "MODIFIED" => Event::Present(object),
+        "DELETED" => Event::Deleted(Box::new(object.metadata)),
         "ERROR" => Event::Error(kube::Error::Api(parse::<Envelope<'_, _>>(line)?.object)),
-        _ => Event::Bookmark(metadata.resource_version),
+        _ => Event::Bookmark(object.metadata.resource_version),
     })
 }
 

@@ -19,9 +19,22 @@ pub(crate) enum Untracked {
 
 impl Metadata {
     pub(super) fn workload(&self) -> Result<WorkloadName, Untracked> {
+        self.workload_with(self.labels.workload.as_ref())
+    }
+
+    /// Whether it would stay in its workload if it lost our label.
+    pub(super) fn keeps_workload_unlabelled(&self) -> bool {
+        self.workload() == self.workload_with(None)
+    }
+
+    /// A static Pod runs before its mirror is made, and the mirror is owned by its Node.
+    pub(super) fn is_mirror(&self) -> bool {
+        self.owner_references.iter().any(|owner| owner.kind == "Node")
+    }
+
+    fn workload_with(&self, own_label: Option<&String>) -> Result<WorkloadName, Untracked> {
         let named = |name: &str| WorkloadName::new(&self.namespace, name).ok();
-        if let Some(label) = self.labels.workload.as_ref().or(self.labels.knative_revision.as_ref())
-        {
+        if let Some(label) = own_label.or(self.labels.knative_revision.as_ref()) {
             return named(label).ok_or(Untracked::BadLabel);
         }
         let (kind, name) = match self.owner_references.iter().find(|owner| owner.controller) {

@@ -1,0 +1,85 @@
+//! Notices that the process has been paused, by a stopped VM, a SIGSTOP or a lack of CPU.
+//!
+//! Afterwards timers are overdue and events wait unread, so the tracker would judge by old facts.
+//! Its sources therefore count as stale until each shows that it has caught up.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Rules, Tracker};
+use crate::{Context, Output, Time, Uid};
+
+/// With nothing else to do the tracker still wakes this often, or it could miss a pause.
+const WAKE_INTERVAL: Duration = Duration::from_millis(500);
+/// A timer that is later than this shows a pause. CPU throttling stalls for 100 ms at a time.
+const MAX_LATENESS: Duration = Duration::from_millis(500);
+/// A Pod may have turned Ready and been deleted within one pause. So news of Ready waits for the
+/// rest of the replay, for a tenth of the pause and at most this long.
+const LONGEST_REPLAY: Duration = Duration::from_millis(250);
+const REPLAY_DIVISOR: u32 = 10;
+
+#[derive(Debug, Default)]
+pub(super) struct Pauses {
+    last_wake: Option<Time>,
+    latest: Option<Pause>,
+}
+
+#[derive(Debug)]
+struct Pause {
+    ended: Time,
+    length: Duration,
+    /// As it goes into [`crate::Freshness::CatchingUp`].
+    cause: Arc<str>,
+}
+
+impl Pauses {
+    /// Names the pause that has ended after `time`, if one has.
+    pub(super) fn cause_since(&self, time: Time) -> Option<Arc<str>> {
+        self.latest.as_ref().filter(|pause| pause.ended > time).map(|pause| pause.cause.clone())
+    }
+
+    /// Until when news of Ready is kept from routers, if it is now.
+    pub(super) fn replay_ends(&self, now: Time) -> Option<Time> {
+        let pause = self.latest.as_ref()?;
+        Some(pause.ended + LONGEST_REPLAY.min(pause.length / REPLAY_DIVISOR))
+            .filter(|&end| end > now)
+    }
+}
+
+impl Tracker {
+    /// When to call `handle_wake` and `handle_timeout`, if nothing happens before.
+    pub fn next_wake(&self) -> Option<Time> {
+        let last = self.pauses.last_wake?;
+        let latest = last + WAKE_INTERVAL;
+        Some(self.next_deadline().map_or(latest, |deadline| deadline.clamp(last, latest)))
+    }
+
+    /// Call this before each other `handle_*`, with the same `now`.
+    pub fn handle_wake(&mut self, now: Time) {
+        let is_late = self.next_wake().is_some_and(|due| now.since(due) > MAX_LATENESS);
+        if let Some(paused) = self.pauses.last_wake.replace(now).filter(|_| is_late) {
+            self.resume(paused, now);
+        }
+    }
+
+    fn resume(&mut self, paused: Time, now: Time) {
+        let length = now.since(paused);
+        let cause: Arc<str> = format!("after a pause of {:.1} s", length.as_secs_f64()).into();
+        Arc::make_mut(&mut self.shared.sources).start_catching_up(&cause, now);
+        self.pauses.latest = Some(Pause { ended: now, length, cause });
+        self.publish_sources();
+        self.shared.outputs.push_back(Output::Resumed { at: now, after: length });
+
+        let pods = self.unready_pods.iter().map(|(_, uid)| uid);
+        let probed: Vec<Uid> = pods.chain(&self.declared).cloned().collect();
+        for uid in probed {
+            let Some(backend) = self.by_uid.get_mut(&uid) else { continue };
+            let identity = backend.rules.identity().clone();
+            let cx = &mut Context::new(&identity, now, &mut self.shared);
+            match &mut backend.rules {
+                Rules::Declared(declared) => declared.resume(length, cx),
+                Rules::Pod(tracked) => tracked.resume(paused, cx),
+            }
+            self.advance(&uid, now, now);
+        }
+    }
+}

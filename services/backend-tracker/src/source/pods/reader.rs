@@ -1,0 +1,96 @@
+//! Turns one feed's objects into the core's Pods, and reports those that it cannot wholly use.
+
+use std::{collections::BTreeSet, mem};
+
+use readyline_proto::v1::ProblemReason;
+
+use super::{
+    address::parse_address,
+    convert::Received,
+    interner::Interner,
+    object::{Metadata, PodObject},
+    selection::Selection,
+    workload::Untracked,
+};
+use crate::{
+    core::{Departure, FeedId, Pod},
+    problems::{ObjectName, Reporter},
+};
+
+pub(super) struct Reader {
+    feed: FeedId,
+    selection: Selection,
+    interner: Interner,
+    reporter: Reporter,
+    /// The Pods with a problem that the list which is under way has shown.
+    listed_problems: Option<BTreeSet<ObjectName>>,
+}
+
+impl Reader {
+    pub(super) fn new(feed: FeedId, selection: Selection, reporter: Reporter) -> Self {
+        Self { feed, selection, interner: Interner::default(), reporter, listed_problems: None }
+    }
+
+    /// A Pod that is not to be tracked is a departure, since it may have been until now.
+    pub(super) fn read(&mut self, object: PodObject, received: Received) -> Result<Pod, Departure> {
+        let workload = object.metadata.workload();
+        self.set_problem(&object.metadata, problem_of(&object, workload.as_ref().err()));
+        let Ok(workload) = workload else { return Err(self.departure(&object.metadata, false)) };
+        let mut pod = object.into_pod(workload, self.feed, received);
+        pod.opted_in |= self.selection.is_opt_in;
+        self.interner.intern(&mut pod);
+        Ok(pod)
+    }
+
+    /// The API server sends the last state that matched the feed. Only a real deletion has a
+    /// deletion timestamp; without one, a label has changed.
+    pub(super) fn read_deletion(&mut self, last: &Metadata) -> Departure {
+        self.set_problem(last, None);
+        let is_relabelled = self.selection.is_one_of_several && last.deletion_timestamp.is_none();
+        self.departure(last, is_relabelled && last.keeps_workload_unlabelled())
+    }
+
+    pub(super) fn begin_list(&mut self) {
+        self.listed_problems = Some(BTreeSet::new());
+    }
+
+    /// Clears the problems of Pods that the list did not have.
+    pub(super) fn end_list(&mut self) {
+        let listed = mem::take(&mut self.listed_problems).unwrap_or_default();
+        self.reporter.retain(|pod| listed.contains(pod));
+    }
+
+    fn departure(&self, metadata: &Metadata, may_have_moved: bool) -> Departure {
+        let version = metadata.resource_version.parse().unwrap_or_default();
+        Departure { feed: self.feed, uid: metadata.uid.as_str().into(), version, may_have_moved }
+    }
+
+    fn set_problem(&mut self, pod: &Metadata, problem: Option<(ProblemReason, String)>) {
+        if problem.is_none() && self.reporter.is_empty() {
+            return;
+        }
+        let name =
+            ObjectName { namespace: pod.namespace.clone(), kind: "Pod", name: pod.name.clone() };
+        let Some((reason, message)) = problem else { return self.reporter.clear(&name) };
+        self.listed_problems.iter_mut().for_each(|listed| _ = listed.insert(name.clone()));
+        self.reporter.report(name, reason, &message);
+    }
+}
+
+fn problem_of(pod: &PodObject, untracked: Option<&Untracked>) -> Option<(ProblemReason, String)> {
+    let address = &pod.status.pod_ip;
+    Some(match (untracked, &pod.unreadable) {
+        (Some(Untracked::Job), _) => return None,
+        (Some(Untracked::BadLabel), _) => {
+            (ProblemReason::Invalid, "its label does not name a workload, so it is ignored".into())
+        }
+        _ if !address.is_empty() && parse_address(address).is_none() => {
+            (ProblemReason::Unreadable, "cannot read status.podIP, so that is not routed to".into())
+        }
+        (None, Some(field)) => (
+            ProblemReason::Unreadable,
+            format!("cannot read {field}, so it is routable only while it is Ready"),
+        ),
+        (None, None) => return None,
+    })
+}
