@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::TempDir;
 
-use crate::{eventually, free_address};
+use crate::{Process, eventually, free_address};
 
 /// The user that the server runs as when the test runs as root, which PostgreSQL refuses.
 const NOBODY: u32 = 65534;
@@ -104,6 +104,32 @@ impl Postgres {
         let mut connection = self.connect().await;
         connection.execute(AssertSqlSafe(sql)).await.expect("the SQL runs");
         _ = connection.close().await;
+    }
+
+    /// Starts `pgbouncer`, from `PATH` and with its default settings, in front of it. Returns
+    /// that, and the URL of the database through it.
+    pub async fn behind_pgbouncer(&self) -> (Process, String) {
+        let (server, address) = (self.address, free_address());
+        let settings = format!(
+            "[databases]\nreadyline = host={} port={}\n\
+             [pgbouncer]\nlisten_addr = {}\nlisten_port = {}\nunix_socket_dir =\nauth_file = users\n",
+            server.ip(),
+            server.port(),
+            address.ip(),
+            address.port()
+        );
+        let users = format!("\"readyline\" \"{}\"\n", Self::PASSWORD);
+        for (name, text) in [("pgbouncer.ini", settings), ("users", users)] {
+            let path = self.folder.path().join(name);
+            fs::write(&path, text).expect("it can be written");
+            Self::hand_over(&path);
+        }
+        let mut command = tokio::process::Command::new("pgbouncer");
+        // It refuses to run as root, and `nobody` may not be able to reach the program.
+        command.args(geteuid().is_root().then_some("--user=nobody")).arg("pgbouncer.ini");
+        let process = Process::spawn(command.current_dir(&self.folder));
+        process.printed("process up").await;
+        (process, Self::url_at(address, "readyline"))
     }
 
     /// The ID of the server's main process.

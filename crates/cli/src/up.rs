@@ -132,10 +132,12 @@ impl Services {
 
         let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
         tasks.spawn(async move {
-            tokio::select! {
-                served = server.serve_after(first_sync) => Ok(served?),
+            let served = tokio::select! {
+                served = server.serve_after(first_sync) => served,
                 () = state.maintain() => unreachable!("maintenance never ends"),
-            }
+            };
+            state.close().await;
+            Ok(served?)
         });
         if let Some(request) = request {
             store(channel, request, backends, report).await?;

@@ -76,3 +76,18 @@ async fn a_tracker_follows_a_restored_postgres_store() {
     let variables = [("READYLINE_DATABASE_URL", old), ("RESTORED_URL", new)];
     assert_restores("postgres", &variables, &flags[0], &flags[1]).await;
 }
+
+#[tokio::test]
+async fn a_copy_of_the_file_alone_is_a_backup_once_up_has_stopped() {
+    let [data, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let mut server = Launcher::up().arg("--data").arg(data.path()).start().await;
+    let app = App::default();
+    server.apply(&pod("web", "")).await;
+    server.declare(WEB, app.listen(8080).ip, "").await;
+    server.router(WEB).ready(app.ip).await;
+    assert!(server.process.stop(Signal::TERM).await.success());
+
+    fs::copy(data.path().join("readyline.db"), copy.path().join("readyline.db")).unwrap();
+    let restored = Launcher::up().arg("--data").arg(copy.path()).start().await;
+    assert!(restored.cli("backend list").await.ok().contains(&app.ip.to_string()));
+}

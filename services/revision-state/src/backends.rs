@@ -36,27 +36,35 @@ pub(crate) async fn declare(
 }
 
 /// The ID of the revision that the backend is to run, which exists and came from a manifest.
+///
+/// The workload may have Pods' revisions too. They outlive their Pods by a week, so only a tracker
+/// knows whether it has Pods now, and that routes to no declared backend among them.
 async fn choose_revision(
     write: &mut Write,
     declaration: &Declaration,
     stored: Option<&DeclaredBackend>,
 ) -> Result<String, Error> {
     let workload = declaration.workload.to_string();
-    if let Some(of_pods) = write.latest_revision(&workload, RevisionOrigin::Pod).await? {
-        return Err(Refusal::Conflict(format!(
-            "{workload} is made of Pods, which a declared backend cannot join (see {of_pods})"
-        ))
-        .into());
-    }
     let name = match declaration.revision_id(stored) {
         Some(id) => declaration.workload.revision_name(id),
         None => {
             write.latest_revision(&workload, RevisionOrigin::Manifest).await?.ok_or_else(|| {
-                Refusal::Conflict(format!("{workload} has no revision; apply its manifest first"))
+                Refusal::Conflict(format!(
+                    "{workload} has no revision from a manifest; apply its manifest first"
+                ))
             })?
         }
     };
-    Ok(require::<Revision>(write, name).await?.revision_id)
+    let revision: Revision = require(write, name).await?;
+    // It can expire or be evicted at any time, and trackers take no plan for a backend from it.
+    if revision.origin() == RevisionOrigin::Pod {
+        return Err(Refusal::Conflict(format!(
+            "{} came from a Pod, and a declared backend needs a revision from a manifest",
+            revision.name
+        ))
+        .into());
+    }
+    Ok(revision.revision_id)
 }
 
 /// Records the owner's verdict on a gate.

@@ -13,6 +13,7 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     backends,
+    budget::Budget,
     error::Error,
     planner::Planner,
     revisions,
@@ -40,6 +41,7 @@ pub(crate) struct Service {
     store: Store,
     planner: Planner,
     cidrs: DeclaredCidrs,
+    budget: Budget,
     drain: Drain,
     trace_parents: TraceParents,
     reader_slots: Quota,
@@ -47,12 +49,19 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn new(store: Store, planner: Planner, cidrs: DeclaredCidrs, drain: Drain) -> Self {
+    pub(crate) fn new(
+        store: Store,
+        planner: Planner,
+        cidrs: DeclaredCidrs,
+        budget: Budget,
+        drain: Drain,
+    ) -> Self {
         let slots = || Quota::new(MAX_WATCHES, "watches of this kind");
         Self {
             store,
             planner,
             cidrs,
+            budget,
             drain,
             trace_parents: TraceParents::default(),
             reader_slots: slots(),
@@ -62,6 +71,10 @@ impl Service {
 
     async fn get<T: Object>(&self, name: String) -> Result<T, Error> {
         Ok(self.store.get(&name).await?.ok_or(Refusal::NotFound(name))?)
+    }
+
+    async fn wait_for_room(&self) -> Result<(), Error> {
+        Ok(self.budget.wait_for_room(&self.store).await?)
     }
 
     /// A page of objects, and the token of the next.
@@ -128,11 +141,13 @@ impl revision_state_server::RevisionState for Service {
             return Err(Refusal::invalid("files", "expected at least one file").into());
         }
         let options = options.unwrap_or_default();
+        revision::check_options(&options)?;
         let compiled = self.planner.compile(files, options.clone()).await;
         let found = revision::from_manifests(compiled.map_err(Error::from)?, &options)?;
         for revision in found.iter().flat_map(|one| &one.revision) {
             check(&caller, &revision.name)?;
         }
+        self.wait_for_room().await?;
         let now = SystemTime::now();
         self.trace_parents.note(&found, now);
         let mut registrations = revisions::register(&self.store, found, now).await?;
@@ -280,6 +295,7 @@ impl revision_state_server::RevisionState for Service {
         caller.check(Some(workload.namespace()))?;
         let compiled = self.planner.compile_pod(request.pod_json).await;
         let found = revision::from_pod(&workload, compiled.map_err(Error::from)?)?;
+        self.wait_for_room().await?;
         let revision = revisions::register_pod(&self.store, found, SystemTime::now()).await?;
         Ok(Response::new(v1::RegisterPodRevisionResponse { revision: Some(revision) }))
     }
@@ -301,6 +317,7 @@ impl revision_state_server::RevisionState for Service {
     ) -> Answer<v1::RecordStartupsResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         request.startups.iter().try_for_each(|startup| check(&caller, &startup.name))?;
+        self.wait_for_room().await?;
         startups::record(&self.store, request.startups).await?;
         Ok(Response::new(v1::RecordStartupsResponse {}))
     }

@@ -1,4 +1,4 @@
-//! The work that no request asks for: compiling plans again, expiry and compaction.
+//! The work that no request asks for: compiling plans again, expiry, compaction and trimming.
 
 use std::{
     future,
@@ -10,6 +10,7 @@ use readyline_serve::Retry;
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    budget::Budget,
     error::Error,
     planner::{Planner, PlannerError},
     revisions,
@@ -37,10 +38,11 @@ pub(crate) async fn clean_up(store: &Store, now: SystemTime) -> Result<(), Store
     if store.is_shared() { Ok(()) } else { compact(store, store.head().await?.sequence).await }
 }
 
-pub(crate) async fn keep_plans_current(store: &Store, planner: &Planner) {
+pub(crate) async fn keep_plans_current(store: &Store, planner: &Planner, budget: Budget) {
     let mut versions = planner.versions();
     loop {
-        let version = retry("check that plans are current", || recompile(store, planner)).await;
+        let version =
+            retry("check that plans are current", || recompile(store, planner, budget)).await;
         _ = timeout(VERSION_INTERVAL, versions.wait_for(|seen| *seen != version)).await;
     }
 }
@@ -57,6 +59,14 @@ pub(crate) async fn keep_expiring(store: &Store) {
             () = due => {}
             () = store.expiry_set() => {}
         }
+    }
+}
+
+/// Trims at once too, since the store may be an older release's, or have had a larger budget.
+pub(crate) async fn keep_within(budget: Budget, store: &Store) {
+    loop {
+        retry("keep the store within its budget", || budget.trim(store)).await;
+        budget.trim_is_due(store).await;
     }
 }
 
@@ -85,7 +95,7 @@ async fn follow_commits<F: Future<Output = ()>>(
 }
 
 /// Compiles again each plan that another version of the planner made. Returns the version.
-async fn recompile(store: &Store, planner: &Planner) -> Result<String, Error> {
+async fn recompile(store: &Store, planner: &Planner, budget: Budget) -> Result<String, Error> {
     let version = planner.version().await?;
     if store.all_compiled_by(&version).await? {
         return Ok(version);
@@ -93,6 +103,7 @@ async fn recompile(store: &Store, planner: &Planner) -> Result<String, Error> {
     tracing::info!(?version, "compiling plans again, as probe-planner's version has changed");
     let mut next = Some(String::new());
     while let Some(after) = next {
+        budget.wait_for_room(store).await?;
         let page = store.compiled_by_others(&version, &after, RECOMPILE_PAGE).await?;
         next = page.continues_after;
         let stale: Vec<Revision> = page.objects.into_iter().map(|(_, revision)| revision).collect();

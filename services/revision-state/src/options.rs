@@ -1,15 +1,20 @@
-//! The flags that say where the store is.
+//! The flags that say where the store is, and how large it may grow.
 
 use std::{fmt, path::PathBuf};
 
 use sqlx::sqlite::SqliteConnectOptions;
 
-use crate::store::{Location, OpenError, PostgresUrl};
+use crate::{
+    budget::Budget,
+    store::{Location, OpenError, PostgresUrl},
+};
 
 const DATABASE_FILE: &str = "readyline.db";
+/// Half-filled pages can double it on disk, which is still half of the shipped volume.
+const DEFAULT_CACHE_MIB: u64 = 256;
 
 /// Where revisions and declared backends are kept. With neither flag, they are kept in memory.
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct StoreOptions {
     /// Keep revisions and declared backends in this folder, which is created if need be
     #[arg(long, env = "READYLINE_DATA", value_name = "DIR", conflicts_with = "database_url")]
@@ -18,9 +23,30 @@ pub struct StoreOptions {
     /// Keep them in this database instead: postgres://USER@HOST/DATABASE or sqlite:PATH
     #[arg(long, env = "READYLINE_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
+
+    /// The most that Pods' revisions, their start-ups and the log of changes may take in the
+    /// store. Beyond it the oldest are dropped
+    #[arg(
+        long,
+        env = "READYLINE_STORE_CACHE_MIB",
+        value_name = "MIB",
+        default_value_t = DEFAULT_CACHE_MIB,
+        value_parser = clap::value_parser!(u64).range(4..=1 << 20)
+    )]
+    store_cache_mib: u64,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self { data: None, database_url: None, store_cache_mib: DEFAULT_CACHE_MIB }
+    }
 }
 
 impl StoreOptions {
+    pub(crate) fn budget(&self) -> Budget {
+        Budget(self.store_cache_mib << 20)
+    }
+
     /// Whether neither flag was given, so that nothing outlives the process.
     pub fn is_unset(&self) -> bool {
         self.data.is_none() && self.database_url.is_none()
@@ -44,6 +70,7 @@ impl fmt::Debug for StoreOptions {
         f.debug_struct("StoreOptions")
             .field("data", &self.data)
             .field("database_url", &self.database_url.as_ref().map(|_| "(withheld)"))
+            .field("store_cache_mib", &self.store_cache_mib)
             .finish()
     }
 }
@@ -85,7 +112,7 @@ mod tests {
 
     #[test]
     fn a_url_is_not_taken_for_a_folder() {
-        let options = StoreOptions { data: Some("postgres://db/a".into()), database_url: None };
+        let options = StoreOptions { data: Some("postgres://db/a".into()), ..Default::default() };
         assert!(matches!(options.location(), Err(OpenError::UrlForFolder)));
     }
 
@@ -106,7 +133,7 @@ mod tests {
             "sqlite:a.db?hunter2=1",
             "sqlite:",
         ] {
-            let options = StoreOptions { data: None, database_url: Some(url.to_owned()) };
+            let options = StoreOptions { database_url: Some(url.to_owned()), ..Default::default() };
             let error = options.location().unwrap_err();
             assert!(!format!("{error} {error:?} {options:?}").contains("hunter2"));
         }

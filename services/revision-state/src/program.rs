@@ -57,10 +57,12 @@ pub fn main() -> ExitCode {
         let state = RevisionState::open(&store, planner, cidrs).await?;
         state.add_to(&mut server);
         let health = server.health().clone();
-        tokio::select! {
-            served = server.serve() => Ok(served?),
+        let served = tokio::select! {
+            served = server.serve() => served,
             () = state.maintain() => unreachable!("maintenance never ends"),
             () = state.report_to(health) => unreachable!("the store outlives it"),
-        }
+        };
+        state.close().await;
+        Ok(served?)
     })
 }

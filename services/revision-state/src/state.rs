@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use readyline_proto::{limits, v1::revision_state_server::RevisionStateServer};
-use readyline_serve::{Channel, DeclaredCidrs, Health, Server};
+use readyline_serve::{Channel, DeclaredCidrs, Health, Server, error_chain};
 
 use crate::{
+    budget::Budget,
     grpc, maintain,
     options::StoreOptions,
     planner::Planner,
@@ -18,6 +19,7 @@ pub struct RevisionState {
     store: Store,
     planner: Planner,
     cidrs: DeclaredCidrs,
+    budget: Budget,
 }
 
 impl RevisionState {
@@ -31,13 +33,13 @@ impl RevisionState {
         let store = Store::open(&location).await?;
         let cleaned = maintain::clean_up(&store, SystemTime::now()).await;
         cleaned.map_err(|error| OpenError::at(&location, error))?;
-        Ok(Self { store, planner: Planner::new(planner), cidrs })
+        Ok(Self { store, planner: Planner::new(planner), cidrs, budget: options.budget() })
     }
 
     /// Serves `readyline.v1.RevisionState` on `server`.
     pub fn add_to(&self, server: &mut Server) {
-        let Self { store, planner, cidrs } = self.clone();
-        let service = grpc::Service::new(store, planner, cidrs, server.drain().clone());
+        let Self { store, planner, cidrs, budget } = self.clone();
+        let service = grpc::Service::new(store, planner, cidrs, budget, server.drain().clone());
         server.add(
             RevisionStateServer::new(service)
                 .max_decoding_message_size(limits::MANIFEST_REQUEST_BYTES),
@@ -54,14 +56,26 @@ impl RevisionState {
         }
     }
 
-    /// Follows other replicas' writes, compiles plans again, removes what expires and compacts the
-    /// history. Never returns.
+    /// Follows other replicas' writes, compiles plans again, removes what expires and keeps the
+    /// store within its budget. Never returns. Registrations wait for it, so it must run.
     pub async fn maintain(&self) {
         tokio::join!(
             self.store.follow_replicas(),
-            maintain::keep_plans_current(&self.store, &self.planner),
+            maintain::keep_plans_current(&self.store, &self.planner, self.budget),
             maintain::keep_expiring(&self.store),
             maintain::keep_compacting(&self.store),
+            maintain::keep_within(self.budget, &self.store),
         );
+    }
+
+    /// Call this once the server has drained, so that a SQLite file holds everything by itself.
+    /// Nothing is lost if that fails, so it is only logged.
+    pub async fn close(&self) {
+        if let Err(error) = self.store.close().await {
+            let cause = error_chain(&error);
+            tracing::warn!(
+                "the latest writes are still in the -wal file beside the database: {cause}"
+            );
+        }
     }
 }

@@ -22,6 +22,9 @@ use super::refusal::Refusal;
 pub(crate) const POD_REVISION_LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// About a hundred times a usual revision. It keeps every page and batch under gRPC's 4 MiB.
 const MAX_REVISION_BYTES: usize = 256 << 10;
+/// Twice what every feature and code comes to. Each revision of a request gets a copy, so without
+/// this its cost would be the size of its options times the number of its workloads.
+const MAX_OPTIONS_BYTES: usize = 8 << 10;
 const ID_DIGITS: usize = 10;
 
 /// What registering a revision does to the store.
@@ -33,6 +36,18 @@ pub(crate) enum Effect {
     /// Only its plan, or the planner's version, is new.
     Replan,
     Nothing,
+}
+
+pub(crate) fn check_options(options: &PlanOptions) -> Result<(), Refusal> {
+    match options.encoded_len() {
+        ..=MAX_OPTIONS_BYTES => Ok(()),
+        bytes => Err(Refusal::invalid(
+            "options",
+            format!(
+                "they take {bytes} bytes, and may take {MAX_OPTIONS_BYTES}; name each code once"
+            ),
+        )),
+    }
 }
 
 /// A registration for each workload that the planner found, or everything that is wrong.

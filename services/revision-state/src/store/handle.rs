@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
-    database::Database,
+    database::{Connection, Database},
     error::{OpenError, StoreError},
     location::Location,
     write::Write,
@@ -27,6 +27,7 @@ pub(super) struct Shared {
     pub(super) committed: watch::Sender<i64>,
     pub(super) expiry_set: Notify,
     pub(super) is_reachable: watch::Sender<bool>,
+    unmeasured_bytes: watch::Sender<u64>,
 }
 
 impl Store {
@@ -37,7 +38,21 @@ impl Store {
             committed: watch::Sender::new(0),
             expiry_set: Notify::new(),
             is_reachable: watch::Sender::new(true),
+            unmeasured_bytes: watch::Sender::new(0),
         })))
+    }
+
+    /// Waits for the writes under way, and leaves a SQLite file complete without its write-ahead
+    /// log. Later calls may fail.
+    pub(crate) async fn close(&self) -> Result<(), StoreError> {
+        match &self.0.database {
+            Database::Sqlite(database) => database.close().await,
+            Database::Postgres(_) => Ok(()),
+        }
+    }
+
+    pub(super) async fn reader(&self) -> Result<Connection, StoreError> {
+        self.0.database.reader().await
     }
 
     /// Runs `change` in a transaction, which is on disk when this returns `Ok`.
@@ -61,13 +76,14 @@ impl Store {
                 write.roll_back().await;
                 return outcome;
             }
-            let sets_expiry = write.sets_expiry();
+            let (sets_expiry, added_bytes) = (write.sets_expiry(), write.added_bytes());
             let head = write.commit().await?;
             shared.committed.send_if_modified(|latest| {
                 let is_later = head > *latest;
                 *latest = head.max(*latest);
                 is_later
             });
+            shared.unmeasured_bytes.send_modify(|bytes| *bytes += added_bytes);
             if sets_expiry {
                 shared.expiry_set.notify_one();
             }
@@ -82,6 +98,16 @@ impl Store {
     /// Changes after each commit that adds to the log, to the sequence that it reached.
     pub(crate) fn commits(&self) -> watch::Receiver<i64> {
         self.0.committed.subscribe()
+    }
+
+    /// The bytes of Pods' revisions, start-ups and changes that this process has written, less
+    /// those that were [marked](Self::mark_measured).
+    pub(crate) fn unmeasured_bytes(&self) -> watch::Receiver<u64> {
+        self.0.unmeasured_bytes.subscribe()
+    }
+
+    pub(crate) fn mark_measured(&self, measured: u64) {
+        self.0.unmeasured_bytes.send_modify(|bytes| *bytes = bytes.saturating_sub(measured));
     }
 
     /// Resolves once an expiry has been set since this last resolved. For one waiter.

@@ -16,6 +16,7 @@ mod postgres;
 mod postgres_url;
 mod read;
 mod replicas;
+mod size;
 mod sqlite;
 mod statement;
 #[cfg(test)]

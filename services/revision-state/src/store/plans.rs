@@ -12,12 +12,16 @@ use super::{
 /// Taken from the source, so that a new one cannot be left out.
 fn statements() -> Vec<&'static str> {
     let verbs = ["SELECT ", "INSERT ", "UPDATE ", "DELETE "];
-    let found: Vec<&str> =
-        [include_str!("object.rs"), include_str!("read.rs"), include_str!("write.rs")]
-            .iter()
-            .flat_map(|source| source.split('"'))
-            .filter(|text| verbs.iter().any(|verb| text.starts_with(verb)))
-            .collect();
+    let found: Vec<&str> = [
+        include_str!("object.rs"),
+        include_str!("read.rs"),
+        include_str!("size.rs"),
+        include_str!("write.rs"),
+    ]
+    .iter()
+    .flat_map(|source| source.split('"'))
+    .filter(|text| verbs.iter().any(|verb| text.starts_with(verb)))
+    .collect();
     assert!(found.len() > 20, "{found:#?}");
     found
 }

@@ -105,7 +105,8 @@ impl PostgresUrl {
 fn options(url: &Url) -> sqlx::Result<PgConnectOptions> {
     // sqlx logs a malformed line of a password file whole.
     let options = dispatcher::with_default(&Dispatch::none(), || PgConnectOptions::from_url(url));
-    let mut options = options?.disable_statement_logging();
+    // PgBouncer refuses a start-up parameter that it does not know, and no float is ever read.
+    let mut options = options?.disable_statement_logging().extra_float_digits(None);
     if options.get_application_name().is_none() {
         options = options.application_name("readyline");
     }

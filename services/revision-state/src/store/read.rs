@@ -9,7 +9,6 @@ use prost::Message;
 use readyline_proto::v1::{Event, Revision};
 
 use super::{
-    database::Connection,
     error::StoreError,
     handle::Store,
     object::{self, Object},
@@ -41,10 +40,6 @@ pub(crate) struct Changes {
 }
 
 impl Store {
-    async fn reader(&self) -> Result<Connection, StoreError> {
-        self.0.database.reader().await
-    }
-
     pub(crate) async fn get<T: Object>(&self, name: &str) -> Result<Option<T>, StoreError> {
         object::get(&mut self.reader().await?, name).await
     }

@@ -12,7 +12,7 @@ use sqlx::{
     ConnectOptions, Connection, SqliteConnection, SqlitePool,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 
 use super::{
     error::{OpenError, StoreError},
@@ -32,7 +32,7 @@ pub(super) struct Database {
     /// One connection, so that writes queue here in order and not on SQLite's lock.
     pub(super) writer: SqlitePool,
     pub(super) readers: SqlitePool,
-    _lock: Option<File>,
+    lock: Option<File>,
     /// A database in memory lasts as long as some connection to it, and a pool may close its own.
     _keep_alive: Option<Mutex<SqliteConnection>>,
 }
@@ -51,6 +51,28 @@ impl Database {
         Ok(database)
     }
 
+    /// Moves the write-ahead log into the file, which fails while another program reads it.
+    pub(super) async fn close(&self) -> Result<(), StoreError> {
+        if self.lock.is_none() {
+            // It is in memory.
+            return Ok(());
+        }
+        // Taken out of the pool and never put back, so that no write follows the checkpoint.
+        let mut writer = self.writer.acquire().await?;
+        // Whatever still holds a reader has lost its client, and may never give it back.
+        _ = timeout(LOCK_TIMEOUT, self.readers.close()).await;
+        let closed = self.writer.close();
+        let checkpoint = sqlx::query_as("PRAGMA wal_checkpoint(TRUNCATE)");
+        let checkpoint: sqlx::Result<(bool, i64, i64)> = checkpoint.fetch_one(&mut *writer).await;
+        // The last connection to close removes the empty log.
+        writer.close().await?;
+        closed.await;
+        match checkpoint? {
+            (true, logged, moved) if moved < logged => Err(StoreError::Locked),
+            _ => Ok(()),
+        }
+    }
+
     async fn in_memory() -> Result<Self, sqlx::Error> {
         // In this VFS, connections share a database whose name starts with a slash.
         let options = options(format!("/{}", uuid::Uuid::new_v4())).vfs("memdb");
@@ -60,7 +82,7 @@ impl Database {
         Ok(Self {
             readers: writer.clone(),
             writer,
-            _lock: None,
+            lock: None,
             _keep_alive: Some(keep_alive.into()),
         })
     }
@@ -84,7 +106,7 @@ impl Database {
         Ok(Self {
             writer: pool(1, writer),
             readers: pool(READERS, options(&path).read_only(true)),
-            _lock: Some(lock),
+            lock: Some(lock),
             _keep_alive: None,
         })
     }

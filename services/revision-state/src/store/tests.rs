@@ -8,9 +8,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::FutureExt;
 use readyline_integration::Postgres;
 use readyline_proto::v1::{
-    DeclareBackendRequest, DeclaredBackend, Registration, Revision, RevisionOrigin,
+    DeclareBackendRequest, DeclaredBackend, Registration, Revision, RevisionOrigin, Startup,
 };
 use readyline_serve::DeclaredCidrs;
 use tonic::{Code, Status};
@@ -18,9 +19,11 @@ use tonic::{Code, Status};
 use super::{database::Database, *};
 use crate::{
     backends,
+    budget::Budget,
     maintain::{compact, expire},
     revisions,
     rules::{backend::Declaration, names::Scope, revision::POD_REVISION_LIFE},
+    startups,
 };
 
 const WORKLOAD: &str = "namespaces/shop/workloads/cart";
@@ -98,7 +101,93 @@ on_both_engines!(
     a_renewal_moves_a_backends_expiry,
     a_pods_revision_expires_a_week_after_it_was_last_registered,
     compaction_keeps_the_latest_changes_even_of_a_restored_store,
+    the_least_recently_registered_pod_revisions_go_first_and_nothing_of_a_users,
+    start_ups_count_towards_the_budget,
+    the_log_is_cut_to_its_share_but_keeps_its_head,
 );
+
+/// A revision of about `bytes`.
+fn sized(id: &str, origin: RevisionOrigin, bytes: usize) -> Revision {
+    Revision { kind: "x".repeat(bytes), ..revision(id, origin) }
+}
+
+async fn the_least_recently_registered_pod_revisions_go_first_and_nothing_of_a_users(store: Store) {
+    let applied = Some(sized("applied", RevisionOrigin::Manifest, 200_000));
+    let applied = Registration { revision: applied, ..Default::default() };
+    revisions::register(&store, vec![applied], at(0)).await.unwrap();
+    let backend = declare(&store, 10, at(0)).await;
+    // More than one transaction evicts, and the first is registered again last.
+    for (second, number) in (0..).zip((0..50).chain([0])) {
+        let revision = sized(&format!("pod-{number}"), RevisionOrigin::Pod, 10_000);
+        revisions::register_pod(&store, revision, at(second)).await.unwrap();
+    }
+
+    // Pods' share of this is 36,750 bytes.
+    Budget(56_000).trim(&store).await.unwrap();
+    for number in 0..50 {
+        assert_eq!(
+            has(&store, &format!("pod-{number}")).await,
+            [0, 48, 49].contains(&number),
+            "{number}"
+        );
+    }
+    Budget(16).trim(&store).await.unwrap();
+    assert_eq!(store.pod_data_bytes().await.unwrap(), 0);
+    assert!(has(&store, "applied").await);
+    assert_eq!(store.get(&backend.name).await.unwrap(), Some(backend));
+}
+
+async fn start_ups_count_towards_the_budget(store: Store) {
+    for (second, id) in (0..).zip(["old", "new"]) {
+        let stored = revisions::register_pod(&store, revision(id, RevisionOrigin::Pod), at(second));
+        let name = stored.await.unwrap().name;
+        let startup = |number| Startup {
+            name: format!("{name}/startups/{number}"),
+            backend: "x".repeat(3000),
+            ..Default::default()
+        };
+        startups::record(&store, (0..10).map(startup).collect()).await.unwrap();
+    }
+    assert!(*store.unmeasured_bytes().borrow() > 60_000);
+    Budget(56_000).trim(&store).await.unwrap();
+    assert!(has(&store, "new").await && !has(&store, "old").await);
+    assert!((30_000..36_750).contains(&store.pod_data_bytes().await.unwrap()));
+}
+
+async fn the_log_is_cut_to_its_share_but_keeps_its_head(store: Store) {
+    let mut positions = Vec::new();
+    for id in ["a", "b", "a", "b", "a"] {
+        let revision = Some(sized(id, RevisionOrigin::Manifest, 10_000));
+        let registration = Registration { revision, ..Default::default() };
+        revisions::register(&store, vec![registration], at(0)).await.unwrap();
+        positions.push(store.head().await.unwrap());
+    }
+    // The log's shares of these are 24,500 bytes, and less than one change.
+    for (budget, kept) in [(112_000, 2), (16, 1)] {
+        Budget(budget).trim(&store).await.unwrap();
+        for (age, position) in positions.iter().rev().enumerate() {
+            let resumed = store.changes(*position, &Scope::everything(), 1).await;
+            assert_eq!(resumed.is_ok(), age < kept, "{budget} {age}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_registration_waits_while_trimming_is_behind() {
+    let (store, budget) = (store().await, Budget(160_000));
+    let register = async |id| {
+        revisions::register_pod(&store, sized(id, RevisionOrigin::Pod, 6000), at(0)).await.unwrap();
+    };
+    assert!(budget.trim_is_due(&store).now_or_never().is_none());
+    register("a").await;
+    assert!(budget.trim_is_due(&store).now_or_never().is_some());
+    assert!(budget.wait_for_room(&store).now_or_never().is_some());
+    register("b").await;
+    let mut waiting = pin!(budget.wait_for_room(&store));
+    assert!(waiting.as_mut().now_or_never().is_none());
+    budget.trim(&store).await.unwrap();
+    waiting.await.unwrap();
+}
 
 async fn compaction_keeps_the_latest_changes_even_of_a_restored_store(store: Store) {
     let empty = store.head().await.unwrap();

@@ -14,12 +14,15 @@ use super::{
     database::{Connection, Database},
     error::StoreError,
     object::{self, Object, Watched},
+    size::row_bytes,
     statement::{Statement, statement},
     time::to_millis,
 };
 
 /// How much housekeeping one transaction does, so that callers' writes get their turns.
 const CHUNK: i64 = 256;
+/// Fewer, since each revision can take a hundred start-ups with it.
+const EVICTION_CHUNK: i64 = 32;
 
 /// An open transaction, during which nothing else writes, in any replica.
 pub(crate) struct Write {
@@ -27,6 +30,7 @@ pub(crate) struct Write {
     head: i64,
     dirty: bool,
     sets_expiry: bool,
+    added_bytes: u64,
 }
 
 impl Write {
@@ -36,7 +40,7 @@ impl Write {
         // would not do: a later one could commit first, and a watcher would pass the earlier by.
         let lock = statement("UPDATE head SET sequence = sequence WHERE id = 1 RETURNING sequence");
         let (head,) = lock.one(&mut transaction).await?;
-        Ok(Self { transaction, head, dirty: false, sets_expiry: false })
+        Ok(Self { transaction, head, dirty: false, sets_expiry: false, added_bytes: 0 })
     }
 
     /// The sequence of the latest change.
@@ -50,6 +54,12 @@ impl Write {
 
     pub(super) fn sets_expiry(&self) -> bool {
         self.sets_expiry
+    }
+
+    /// How much it has added of what counts towards the budget. Nothing is taken off for what it
+    /// replaced or deleted.
+    pub(super) fn added_bytes(&self) -> u64 {
+        self.added_bytes
     }
 
     /// Returns the sequence of the latest change.
@@ -93,7 +103,7 @@ impl Write {
         &mut self,
         revision: &Revision,
     ) -> Result<(), StoreError> {
-        let sequence = self.log(&revision.name, revision.clone().into_change()).await?;
+        let sequence = self.log_revision(revision).await?;
         statement(
             "INSERT INTO revisions
                 (name, workload, origin, planner_version, sequence, register_sequence, body)
@@ -114,7 +124,7 @@ impl Write {
 
     /// Replaces a stored revision, which keeps its place among its workload's.
     pub(crate) async fn update_revision(&mut self, revision: &Revision) -> Result<(), StoreError> {
-        let sequence = self.log(&revision.name, revision.clone().into_change()).await?;
+        let sequence = self.log_revision(revision).await?;
         statement(
             "UPDATE revisions SET planner_version = $2, sequence = $3, body = $4 WHERE name = $1",
         )
@@ -184,6 +194,7 @@ impl Write {
         .await?;
         if added > 0 {
             self.dirty = true;
+            self.added_bytes += row_bytes(&startup.name, startup.encoded_len());
             let oldest = statement(
                 "DELETE FROM startups WHERE name = (SELECT name FROM startups WHERE revision = $1
                     ORDER BY start_time DESC LIMIT 1 OFFSET $2)",
@@ -224,6 +235,35 @@ impl Write {
         Ok([backends, revisions].concat())
     }
 
+    /// Deletes the least recently registered of Pods' revisions, until that frees `wanted` bytes or
+    /// one transaction has done enough. Returns the bytes of each, with its start-ups.
+    pub(crate) async fn evict_pod_revisions(
+        &mut self,
+        wanted: u64,
+    ) -> Result<Vec<u64>, StoreError> {
+        let oldest = statement(
+            "SELECT name, CAST(length(body) AS BIGINT) FROM revisions
+             WHERE expire_time >= 0 ORDER BY expire_time LIMIT $1",
+        );
+        let oldest: Vec<(String, i64)> =
+            oldest.bind(EVICTION_CHUNK).all(&mut self.transaction).await?;
+        let mut sizes = Vec::new();
+        for (name, length) in oldest {
+            let startups = statement(
+                "SELECT name, CAST(length(body) AS BIGINT) FROM startups WHERE revision = $1",
+            );
+            let startups: Vec<(String, i64)> =
+                startups.bind(&name).all(&mut self.transaction).await?;
+            let history: u64 = startups.iter().map(|(name, length)| row_bytes(name, *length)).sum();
+            self.delete_revision(&name).await?;
+            sizes.push(row_bytes(&name, length) + history);
+            if sizes.iter().sum::<u64>() >= wanted {
+                break;
+            }
+        }
+        Ok(sizes)
+    }
+
     /// Drops the oldest of the changes before `sequence`. Returns whether there were any.
     pub(crate) async fn drop_changes_before(&mut self, sequence: i64) -> Result<bool, StoreError> {
         let oldest = statement("SELECT sequence FROM changes ORDER BY 1 LIMIT 1");
@@ -262,15 +302,24 @@ impl Write {
         Ok(existed)
     }
 
+    async fn log_revision(&mut self, revision: &Revision) -> Result<i64, StoreError> {
+        if revision.origin() == RevisionOrigin::Pod {
+            self.added_bytes += row_bytes(&revision.name, revision.encoded_len());
+        }
+        self.log(&revision.name, revision.clone().into_change()).await
+    }
+
     /// Adds `change` to the log, and returns its sequence.
     async fn log(&mut self, name: &str, change: Change) -> Result<i64, StoreError> {
         self.head += 1;
         self.dirty = true;
+        let event = Event { sequence: self.head, change: Some(change) }.encode_to_vec();
+        self.added_bytes += row_bytes(name, event.len());
         statement("INSERT INTO changes (sequence, nonce, name, event) VALUES ($1, $2, $3, $4)")
             .bind(self.head)
             .bind(Uuid::new_v4().as_u64_pair().1.cast_signed())
             .bind(name)
-            .bind(Event { sequence: self.head, change: Some(change) }.encode_to_vec())
+            .bind(event)
             .execute(&mut self.transaction)
             .await?;
         Ok(self.head)

@@ -14,6 +14,7 @@ on_both_engines!(
     a_renewal_keeps_results_and_a_replacement_voids_them,
     an_unnamed_backend_takes_the_revision_registered_last,
     a_bad_declaration_names_its_cause,
+    a_pods_revision_stops_no_renewal_or_declaration,
     no_address_may_be_declared_by_default,
     backends_are_listed_in_pages,
     only_the_owners_gates_of_the_declared_instance_can_be_reported,
@@ -103,9 +104,26 @@ async fn a_bad_declaration_names_its_cause(site: Site) {
     assert_fails(api.declare(unknown).await, Code::NotFound, "revisions/cart-0");
 
     let of_pods = api.pod_revision("shop/cart", 80).await;
-    assert_fails(api.declare(run("")).await, Code::FailedPrecondition, "made of Pods");
-    api.delete(&of_pods.name, false).await.unwrap();
-    api.declare(run("")).await.unwrap();
+    let of_pods = DeclareBackendRequest { revision_id: of_pods.revision_id, ..run("") };
+    assert_fails(api.declare(of_pods).await, Code::FailedPrecondition, "came from a Pod");
+}
+
+async fn a_pods_revision_stops_no_renewal_or_declaration(site: Site) {
+    let api = site.start().await;
+    let applied = api.revision("shop/cart 80").await;
+    let with_ttl = |seconds| DeclareBackendRequest { ttl: ttl(seconds), ..run("one") };
+    let first = api.declare(with_ttl(600)).await.unwrap();
+    api.pod_revision("shop/cart", 81).await;
+
+    let renewed = api.declare(with_ttl(6000)).await.unwrap();
+    assert_eq!((&renewed.uid, renewed.generation), (&first.uid, first.generation));
+    assert!(renewed.expire_time.unwrap().seconds > first.expire_time.unwrap().seconds);
+    let another = api.declare(at("shop/cart", "127.0.0.9")).await.unwrap();
+    assert_eq!(another.revision_id, applied.revision_id);
+
+    api.pod_revision("shop/web", 80).await;
+    let refused = api.declare(at("shop/web", "127.0.0.9")).await;
+    assert_fails(refused, Code::FailedPrecondition, "apply its manifest first");
 }
 
 async fn no_address_may_be_declared_by_default(site: Site) {

@@ -7,7 +7,7 @@ use readyline_integration::{Postgres, Process, run};
 use rustix::process::Signal;
 use tonic::Code;
 
-use crate::support::*;
+use crate::support::{mirror::Mirror, *};
 
 fn authority() -> CertifiedIssuer<'static, KeyPair> {
     let mut parameters = CertificateParams::default();
@@ -147,4 +147,16 @@ async fn no_password_is_ever_shown() {
         shown += &server.stderr();
     }
     assert_eq!(shown.lines().find(|line| line.contains(PASSWORD)), None);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, and pgbouncer on PATH"]
+async fn replicas_work_through_a_pgbouncer_with_its_default_settings() {
+    let (site, postgres) = (Site::new().await, Postgres::start().await);
+    let (_pgbouncer, url) = postgres.behind_pgbouncer().await;
+    let start = async || Api::start(site.command().env("READYLINE_DATABASE_URL", &url)).await;
+    let (one, other) = (start().await, start().await);
+    let mut mirror = Mirror::synced(&other).await;
+    let revision = one.revision("shop/cart 80").await;
+    assert_eq!(mirror::name(&mirror.events(1).await[0]), revision.name);
 }

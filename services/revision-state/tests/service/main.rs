@@ -4,6 +4,7 @@
 mod support;
 
 mod backends;
+mod budget;
 mod connecting;
 mod formats;
 mod full_disk;

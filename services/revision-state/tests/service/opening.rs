@@ -193,3 +193,33 @@ async fn bad_flags_are_explained() {
     }
     assert!(!site.data().exists());
 }
+
+#[tokio::test]
+async fn after_sigterm_the_file_alone_holds_everything() {
+    let site = Site::new().await;
+    let api = site.start().await;
+    let revision = api.revision("shop/cart 80").await;
+    let _watch = Mirror::synced(&api).await;
+    let backend = api.declare(at("shop/cart", "127.0.0.1")).await.unwrap();
+    api.terminate().await;
+    assert!(!site.data().join("readyline.db-wal").exists());
+
+    let copy = Site::new().await;
+    fs::create_dir(copy.data()).unwrap();
+    fs::copy(site.database(), copy.database()).unwrap();
+    let api = copy.start().await;
+    assert_eq!(api.revisions().await, [revision]);
+    assert_eq!(api.backend(&backend.name).await.unwrap(), backend);
+}
+
+#[tokio::test]
+async fn another_programs_open_read_keeps_the_log_but_not_the_server() {
+    let site = Site::new().await;
+    let api = site.start().await;
+    let mut reader = connect(&site.database()).await;
+    sqlx::raw_sql("BEGIN; SELECT * FROM head").execute(&mut reader).await.unwrap();
+    let revision = api.revision("shop/cart 80").await;
+    api.terminate().await;
+    assert_ne!(fs::metadata(site.data().join("readyline.db-wal")).unwrap().len(), 0);
+    assert_eq!(site.start().await.revisions().await, [revision]);
+}

@@ -16,6 +16,7 @@ use readyline_proto::{
     v1::{manifest_file::Source, revision_state_client::RevisionStateClient, *},
 };
 use readyline_serve::{Channel, ServerAddress};
+use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection, Executor, SqliteConnection,
     sqlite::SqliteConnectOptions,
@@ -185,6 +186,13 @@ impl Api {
         answer.unwrap().get_ref().status() == ServingStatus::Serving
     }
 
+    /// Ends it with SIGTERM.
+    pub(crate) async fn terminate(mut self) {
+        let id = Pid::from_raw(self.process.id().unwrap().cast_signed()).unwrap();
+        kill_process(id, Signal::TERM).unwrap();
+        assert!(soon(self.process.wait()).await.unwrap().success());
+    }
+
     /// Ends it with SIGKILL.
     pub(crate) async fn kill(mut self) {
         self.process.kill().await.unwrap();
@@ -204,9 +212,9 @@ impl Api {
         self.register(text).await.unwrap().remove(0).revision.unwrap()
     }
 
-    pub(crate) async fn pod_revision(&self, workload: &str, port: u16) -> Revision {
+    pub(crate) async fn pod_revision(&self, workload: &str, pod: impl ToString) -> Revision {
         let request =
-            RegisterPodRevisionRequest { parent: parent(workload), pod_json: port.to_string() };
+            RegisterPodRevisionRequest { parent: parent(workload), pod_json: pod.to_string() };
         self.client().register_pod_revision(request).await.unwrap().into_inner().revision.unwrap()
     }
 

@@ -150,7 +150,9 @@ impl ProbePlanner for FakePlanner {
         request: Request<CompilePodRequest>,
     ) -> Result<Response<CompilePodResponse>, Status> {
         let planner_version = self.version()?;
-        let model = model(request.get_ref().pod_json.parse().unwrap(), 0);
+        // A port, and perhaps the bytes of a header.
+        let mut words = request.get_ref().pod_json.split(' ').map(|word| word.parse().unwrap());
+        let model = model(words.next().unwrap(), words.next().unwrap_or(0) as usize);
         let plan = Some(plan(&model, &planner_version));
         Ok(Response::new(CompilePodResponse { model: Some(model), plan, planner_version }))
     }
