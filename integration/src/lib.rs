@@ -26,11 +26,11 @@ pub use secrets::{Authority, Issued, Mount};
 
 /// How long to wait for something that should happen, before calling it a hang. No test passes
 /// or fails on speed.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `condition` holds.
 pub async fn eventually(what: &str, condition: impl AsyncFnMut() -> bool) {
-    eventually_within(PATIENCE, what, condition).await;
+    eventually_within(WAIT_TIMEOUT, what, condition).await;
 }
 
 /// The same for what may take longer, and so is polled less often.

@@ -20,7 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{PATIENCE, eventually};
+use crate::{WAIT_TIMEOUT, eventually};
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
@@ -119,7 +119,8 @@ impl Finished {
 
 /// Runs a program to its end.
 pub async fn run(command: &mut Command) -> Finished {
-    let output = timeout(PATIENCE, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    let output =
+        timeout(WAIT_TIMEOUT, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
     let output = output.unwrap_or_else(|_| panic!("{command:?} hung"));
     let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     Finished {
@@ -232,7 +233,7 @@ impl Process {
 
     /// Waits for the end, and fails the test if that does not come.
     pub async fn ended(&mut self) -> ExitStatus {
-        timeout(PATIENCE, self.wait()).await.expect("it ends")
+        timeout(WAIT_TIMEOUT, self.wait()).await.expect("it ends")
     }
 
     /// Waits for the end, however long that takes.

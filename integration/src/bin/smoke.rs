@@ -9,7 +9,7 @@ use readyline_integration::{
     cluster::{
         Cluster, copy_of_deploy, enter_own_network,
         guest::{
-            GUEST_PATIENCE, Guest, HOST, SWITCHED_PERIOD, build_disk, open_port, switched_container,
+            GUEST_TIMEOUT, Guest, HOST, SWITCHED_PERIOD, build_disk, open_port, switched_container,
         },
         is_ready, kustomize, ordinary_deployment,
     },
@@ -51,7 +51,7 @@ async fn install(cluster: &Cluster<Guest>, overlay: &str, mut settings: Value) {
     fs::write(folder.join("kustomization.yaml"), settings.to_string()).unwrap();
     cluster.apply(kustomize(&folder).await).await;
 
-    eventually_within(GUEST_PATIENCE, "every replica is ready", async || {
+    eventually_within(GUEST_TIMEOUT, "every replica is ready", async || {
         let all = cluster.kubectl("get deployments --namespace readyline -o json").await.json();
         let all = all["items"].as_array().unwrap();
         let is_up = |one: &Value| one["status"]["readyReplicas"] == one["spec"]["replicas"];

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use readyline_client::{Connection, Credentials};
-use readyline_integration::{Authority, Launcher, Mount, PATIENCE, Readyline, binary, eventually};
+use readyline_integration::{
+    Authority, Launcher, Mount, Readyline, WAIT_TIMEOUT, binary, eventually,
+};
 use readyline_proto::v1::{
     ListWorkloadsRequest, WatchBackendsRequest, WatchBackendsResponse,
     backend_tracker_client::BackendTrackerClient, watch_backends_request::Scope,
@@ -127,7 +129,7 @@ pub(crate) async fn end<T>(stream: &mut Streaming<T>) -> Status {
             }
         }
     };
-    timeout(PATIENCE, read_all).await.expect("the stream ends")
+    timeout(WAIT_TIMEOUT, read_all).await.expect("the stream ends")
 }
 
 /// Gives the server more than one sweep to end a stream that it must not end.

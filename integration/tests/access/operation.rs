@@ -2,7 +2,7 @@
 
 use readyline_client::Connection;
 use readyline_integration::{
-    Launcher, PATIENCE, Readyline, binary, cluster::get, eventually, free_address, run,
+    Launcher, Readyline, WAIT_TIMEOUT, binary, cluster::get, eventually, free_address, run,
 };
 use rustix::process::Signal;
 use tokio::{io::AsyncReadExt, net::TcpStream, process::Command, time::timeout};
@@ -121,7 +121,7 @@ async fn an_identity_that_calls_too_often_slows_only_itself() {
 
 /// Waits until the server closes a connection on which nothing is said.
 async fn hung_up(mut socket: TcpStream) {
-    _ = timeout(PATIENCE, socket.read_to_end(&mut Vec::new())).await.expect("it is closed");
+    _ = timeout(WAIT_TIMEOUT, socket.read_to_end(&mut Vec::new())).await.expect("it is closed");
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use k8s_openapi::api::{
 use kube::{Api, ResourceExt, api::ListParams};
 use readyline_client::{Credentials, LiveView, Scope, Subscription};
 use readyline_integration::{
-    Authority, PATIENCE, Postgres, Process, Readyline, binary,
+    Authority, Postgres, Process, Readyline, WAIT_TIMEOUT, binary,
     cluster::{Cluster, Target, copy_of_deploy, kustomize, workload_pod},
     eventually, free_address, repository, run,
 };
@@ -274,13 +274,13 @@ async fn the_production_overlay_routes_a_pod_early_for_a_router_with_a_token_and
         ))
     };
     let (router, stranger) = (follow("router").await, follow("stranger").await);
-    let refused = timeout(PATIENCE, stranger.wait()).await.unwrap().unwrap_err();
+    let refused = timeout(WAIT_TIMEOUT, stranger.wait()).await.unwrap().unwrap_err();
     assert_eq!(refused.status().code(), tonic::Code::PermissionDenied);
 
     // Only with a plan, which crosses all three services, is a Pod routed before it is Ready.
     cluster.kubelet.pause_probes();
     cluster.kubelet.create_file("web", OPEN);
     cluster.apply(workload_pod("web", "web", &[switched_app(SLOW_PERIOD)])).await;
-    timeout(PATIENCE, router.wait()).await.unwrap().unwrap();
+    timeout(WAIT_TIMEOUT, router.wait()).await.unwrap().unwrap();
     assert!(router.backends()[0].early && !cluster.is_ready("web").await);
 }

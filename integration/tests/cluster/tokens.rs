@@ -4,7 +4,7 @@ use std::fs;
 
 use readyline_client::{Connection, Credentials};
 use readyline_integration::{
-    Authority, Launcher, Mount, PATIENCE, Readyline,
+    Authority, Launcher, Mount, Readyline, WAIT_TIMEOUT,
     cluster::{Cluster, app_container, workload_pod},
     eventually, free_address, repository, run,
 };
@@ -135,7 +135,10 @@ async fn a_token_holds_for_its_audience_through_an_outage_and_until_its_account_
         while stream.message().await?.is_some() {}
         Ok::<(), Status>(())
     };
-    assert_eq!(timeout(PATIENCE, end).await.unwrap().unwrap_err().code(), Code::Unauthenticated);
+    assert_eq!(
+        timeout(WAIT_TIMEOUT, end).await.unwrap().unwrap_err().code(),
+        Code::Unauthenticated
+    );
 
     let log = all.server.process.stderr();
     let own =

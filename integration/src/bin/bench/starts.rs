@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use readyline_integration::{App, PATIENCE, Process, Readyline, Services, free_address, pod};
+use readyline_integration::{App, Process, Readyline, Services, WAIT_TIMEOUT, free_address, pod};
 use readyline_proto::{
     time::from_timestamp,
     v1::{
@@ -114,8 +114,9 @@ async fn start_one(
     });
     let polled = spawn_blocking(move || poll(SocketAddr::new(ip, PORT)));
     let (opened, polled) = (opened.await?, polled.await??);
-    let heard =
-        tokio::time::timeout(PATIENCE, told).await.context("a backend was never heard of")??;
+    let heard = tokio::time::timeout(WAIT_TIMEOUT, told)
+        .await
+        .context("a backend was never heard of")??;
 
     let name = format!("namespaces/default/workloads/web/backends/{ip}");
     server.state().delete_declared_backend(DeleteDeclaredBackendRequest { name }).await?;
@@ -127,7 +128,7 @@ fn poll(address: SocketAddr) -> anyhow::Result<Instant> {
     let started = Instant::now();
     let mut due = started;
     while TcpStream::connect(address).is_err() {
-        anyhow::ensure!(started.elapsed() < PATIENCE, "the port never opened");
+        anyhow::ensure!(started.elapsed() < WAIT_TIMEOUT, "the port never opened");
         due += POLL_INTERVAL;
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use readyline_integration::PATIENCE;
+use readyline_integration::WAIT_TIMEOUT;
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Fault, Target};
@@ -167,7 +167,7 @@ impl History {
                     return Ok(());
                 }
             }
-            ensure!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+            ensure!(began.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }

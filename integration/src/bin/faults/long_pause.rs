@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
-use readyline_integration::{App, PATIENCE, endpoint};
+use readyline_integration::{App, WAIT_TIMEOUT, endpoint};
 use readyline_proto::v1::{ExplainWorkloadRequest, backend_tracker_client::BackendTrackerClient};
 use tokio::{
     task::JoinSet,
@@ -144,7 +144,7 @@ impl LongPause<'_> {
                 sleep(Duration::from_millis(200)).await;
             }
         };
-        let both = timeout(PATIENCE, async { tokio::join!(poll(0), poll(1)) }).await;
+        let both = timeout(WAIT_TIMEOUT, async { tokio::join!(poll(0), poll(1)) }).await;
         Ok(both.with_context(|| format!("{name} was never probed"))?.0)
     }
 

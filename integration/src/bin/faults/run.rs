@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, bail};
 use fastrand::Rng;
 use futures_util::future::join_all;
-use readyline_integration::PATIENCE;
+use readyline_integration::WAIT_TIMEOUT;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -66,7 +66,8 @@ pub(crate) async fn run(
 impl Run {
     async fn go_through(&mut self, rounds: Vec<Round>, total: usize) -> anyhow::Result<()> {
         self.start_observers().await?;
-        let lasting = timeout(PATIENCE, self.writer().start()).await.context("no first write")?;
+        let lasting =
+            timeout(WAIT_TIMEOUT, self.writer().start()).await.context("no first write")?;
         self.routed(&lasting.app.ip.to_string(), State::Ready, 0).await?;
         self.start_workers();
 
@@ -194,7 +195,7 @@ impl Run {
         let first_id = WATCHERS.len();
         self.start_watchers(first_id, &[Behaviour::Stays; 2]).await?;
         let mut cursor = self.history.end();
-        let fence = timeout(PATIENCE, self.writer().start()).await.context("no last write")?;
+        let fence = timeout(WAIT_TIMEOUT, self.writer().start()).await.context("no last write")?;
         let suffix = format!("/{}", fence.app.ip);
         let mut behind = HashSet::from([0, 1, first_id, first_id + 1]);
         let passed = self.history.follow("the watchers see the last write", &mut cursor, |entry| {

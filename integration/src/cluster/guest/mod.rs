@@ -33,7 +33,7 @@ const PODS: &str = "198.18.1.0/24";
 pub(super) const SERVICES: &str = "198.18.2.0/24";
 
 /// How long to wait for the guest, which is many times slower than this machine.
-pub const GUEST_PATIENCE: Duration = Duration::from_secs(600);
+pub const GUEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 const CONTAINERD: &str = r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -91,7 +91,7 @@ impl Cluster<Guest> {
 
         let (nodes, mut registered) = (Api::<Node>::all(client.clone()), None);
         let accounts = Api::<ServiceAccount>::default_namespaced(client.clone());
-        eventually_within(GUEST_PATIENCE, "the node can run Pods", async || {
+        eventually_within(GUEST_TIMEOUT, "the node can run Pods", async || {
             let Some(node) = nodes.get_opt("node").await.unwrap() else { return false };
             registered.get_or_insert_with(Instant::now);
             let is_tainted = node.spec.is_some_and(|spec| spec.taints.is_some());
@@ -122,7 +122,7 @@ impl Cluster<Guest> {
     ) -> Pod {
         let (pods, mut found) = (Api::<Pod>::namespaced(self.client.clone(), namespace), None);
         eventually_within(
-            GUEST_PATIENCE,
+            GUEST_TIMEOUT,
             &format!("the Pod {selector} is as expected"),
             async || {
                 let listed = pods.list(&ListParams::default().labels(selector)).await.unwrap();

@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::{BUSYBOX, GUEST_PATIENCE, Guest};
+use super::{BUSYBOX, GUEST_TIMEOUT, Guest};
 use crate::{cluster::Cluster, eventually, eventually_within};
 
 /// Seconds between the kubelet's probes. What comes within a period of a start, it did not find by
@@ -50,7 +50,7 @@ impl Cluster<Guest> {
         let pod = self.pod_when(namespace, selector, is_running).await;
         let fields = format!("involvedObject.name={},reason=Unhealthy", pod.name_any());
         let events = Api::<Event>::namespaced(self.client.clone(), namespace);
-        eventually_within(GUEST_PATIENCE, "the kubelet has probed", async || {
+        eventually_within(GUEST_TIMEOUT, "the kubelet has probed", async || {
             !events.list(&ListParams::default().fields(&fields)).await.unwrap().items.is_empty()
         })
         .await;

@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use super::{NODE, container::Container, status::Status};
-use crate::{PATIENCE, cluster::network::fresh_pod_ip};
+use crate::{WAIT_TIMEOUT, cluster::network::fresh_pod_ip};
 
 /// A kubelet learns of starts and exits by listing the containers this often.
 const RELIST_PERIOD: Duration = Duration::from_secs(1);
@@ -179,7 +179,7 @@ impl Object {
 
 /// Repeats a write through an outage, until it is made or no longer applies.
 async fn insist<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
-    let deadline = Instant::now() + 3 * PATIENCE;
+    let deadline = Instant::now() + 3 * WAIT_TIMEOUT;
     loop {
         match write().await {
             Ok(_) => return,

@@ -12,7 +12,7 @@ use kube::{Api, Client, ResourceExt};
 use readyline_integration::{
     cluster::{
         Change, follow,
-        guest::{GUEST_PATIENCE, HOST},
+        guest::{GUEST_TIMEOUT, HOST},
         is_ready,
     },
     eventually_within,
@@ -59,7 +59,7 @@ impl Observer {
     /// Waits until `find` gets something from the Pods that there are.
     pub(super) async fn until<T>(&self, what: &str, find: impl Fn(Vec<&Seen>) -> Option<T>) -> T {
         let mut found = None;
-        eventually_within(GUEST_PATIENCE, what, async || {
+        eventually_within(GUEST_TIMEOUT, what, async || {
             found = find(self.pods_by_uid.lock().unwrap().values().collect());
             found.is_some()
         })

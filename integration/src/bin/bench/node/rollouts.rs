@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 use readyline_integration::{
-    cluster::{get, guest::GUEST_PATIENCE, ordinary_deployment},
+    cluster::{get, guest::GUEST_TIMEOUT, ordinary_deployment},
     eventually_within,
 };
 use serde_json::json;
@@ -82,7 +82,7 @@ async fn apply(rig: &Rig, namespace: &str, delay_ms: u64) {
         ))
         .await;
     let deployments = Api::<Deployment>::namespaced(rig.cluster.client.clone(), namespace);
-    eventually_within(GUEST_PATIENCE, "the rollout is complete", async || {
+    eventually_within(GUEST_TIMEOUT, "the rollout is complete", async || {
         let deployment = deployments.get("web").await.unwrap();
         let status = deployment.status.unwrap_or_default();
         status.observed_generation == deployment.metadata.generation

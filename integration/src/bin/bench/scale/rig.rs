@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use readyline_integration::{PATIENCE, Services, endpoint};
+use readyline_integration::{Services, WAIT_TIMEOUT, endpoint};
 use readyline_proto::v1::{
     WatchBackendsRequest, WatchBackendsResponse, backend_tracker_client::BackendTrackerClient,
     watch_backends_request::Scope, watch_backends_response::Event,
@@ -145,7 +145,7 @@ impl Subscribers {
     }
 
     pub(super) async fn next(&mut self) -> anyhow::Result<Heard> {
-        timeout(PATIENCE, self.heard.recv()).await?.context("every stream has ended")
+        timeout(WAIT_TIMEOUT, self.heard.recv()).await?.context("every stream has ended")
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use readyline_integration::{Answer, App, PATIENCE, endpoint};
+use readyline_integration::{Answer, App, WAIT_TIMEOUT, endpoint};
 use readyline_proto::{
     WorkloadName,
     v1::{
@@ -219,7 +219,7 @@ impl Writer {
                 Err(status.code())
             }
             Err(_) => {
-                self.deadline = PATIENCE.min(self.deadline * 2);
+                self.deadline = WAIT_TIMEOUT.min(self.deadline * 2);
                 Err(Code::DeadlineExceeded)
             }
         }

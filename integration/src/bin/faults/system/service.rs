@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use readyline_integration::{Launcher, PATIENCE, Readyline, endpoint};
+use readyline_integration::{Launcher, Readyline, WAIT_TIMEOUT, endpoint};
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
@@ -47,7 +47,7 @@ impl Service {
     pub(super) async fn start(&mut self) {
         let began = Instant::now();
         loop {
-            assert!(began.elapsed() < 3 * PATIENCE, "no start; see {}", self.log.display());
+            assert!(began.elapsed() < 3 * WAIT_TIMEOUT, "no start; see {}", self.log.display());
             let server = self.running.get_or_insert_with(|| self.launcher.spawn());
             let mut health = HealthClient::new(endpoint(server.address).connect_lazy());
             tokio::select! {
@@ -59,7 +59,7 @@ impl Service {
                     self.running = None;
                     sleep(RESTART_PAUSE).await;
                 }
-                answer = timeout(PATIENCE, health.check(HealthCheckRequest::default())) => {
+                answer = timeout(WAIT_TIMEOUT, health.check(HealthCheckRequest::default())) => {
                     match answer {
                         Ok(Ok(_)) => return,
                         _ => sleep(Duration::from_millis(30)).await,
@@ -86,7 +86,7 @@ impl Service {
     pub(super) async fn stop(&mut self, signal: Signal) {
         self.signal(signal);
         let mut server = self.running.take().expect("it is running");
-        match timeout(PATIENCE, server.process.wait()).await {
+        match timeout(WAIT_TIMEOUT, server.process.wait()).await {
             Ok(status) if status.success() || signal == Signal::KILL => {}
             ended => self.crashed(format!("after {signal:?}: {ended:?}")),
         }
