@@ -13,7 +13,7 @@ use readyline_proto::{
 use tokio::process::Command;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{Finished, Process, Router, binary, run};
+use crate::{App, Finished, Process, Router, binary, eventually, run};
 
 /// A Pod manifest with one container, `app`, that serves on 8080 and has these further fields.
 pub fn pod(name: &str, fields: &str) -> String {
@@ -87,6 +87,19 @@ impl Readyline {
             ..Default::default()
         };
         self.state().declare_backend(request).await.expect("the backend is accepted");
+    }
+
+    /// Waits until this many seconds have passed for the tracker of `readyline up`, going by its
+    /// probes of a sentinel backend. Whatever else it would do in that time, it has then had its
+    /// chance to, however slow the machine. The sentinel's revision stays in the store.
+    pub async fn tracker_runs_for(&self, seconds: usize) {
+        const SENTINEL: &str = "default/sentinel";
+        let probe = "readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 60}";
+        self.apply(&pod("sentinel", probe)).await;
+        let app = App::default();
+        self.declare(SENTINEL, app.listen(8080).ip, "").await;
+        eventually("the sentinel is probed", async || app.seen("/").len() > seconds).await;
+        self.cli(&format!("backend remove {SENTINEL} {}", app.ip)).await.ok();
     }
 
     /// A router that follows `workload`.

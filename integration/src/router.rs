@@ -23,6 +23,7 @@ pub struct Router {
 struct Heard {
     changes: Vec<Backend>,
     stale: bool,
+    times_gone_stale: usize,
 }
 
 impl Router {
@@ -30,12 +31,14 @@ impl Router {
     pub fn follow(address: SocketAddr, workload: &str) -> Self {
         let scope = Scope::Workload(workload.parse().expect("a workload's name"));
         let mut subscription = Subscription::new([endpoint(address)], scope);
-        let heard = Arc::new(Mutex::new(Heard { changes: Vec::new(), stale: true }));
+        let heard =
+            Arc::new(Mutex::new(Heard { changes: Vec::new(), stale: true, times_gone_stale: 0 }));
         let (sink, mut task) = (heard.clone(), JoinSet::new());
         task.spawn(async move {
             loop {
                 let update = subscription.next().await.expect("the tracker accepts the watch");
                 let mut heard = sink.lock().unwrap();
+                heard.times_gone_stale += usize::from(subscription.is_stale() && !heard.stale);
                 heard.stale = subscription.is_stale();
                 if let Update::Changed(changed) = update {
                     heard.changes.extend(changed);
@@ -94,6 +97,11 @@ impl Router {
     pub async fn told(&self, name: impl ToString, reason: Reason, text: &str) -> Backend {
         self.until(name, |backend| backend.reason() == reason && backend.message.contains(text))
             .await
+    }
+
+    /// How often its view has turned from current to stale.
+    pub fn times_gone_stale(&self) -> usize {
+        self.heard.lock().unwrap().times_gone_stale
     }
 
     /// Waits until the view is stale, or is not.

@@ -7,11 +7,13 @@
 
 mod control_plane;
 pub mod guest;
+mod kubeconfig;
 mod kubelet;
 mod kustomize;
 mod lifecycle;
 mod network;
 mod request;
+mod short_watches;
 mod traefik;
 mod watch;
 
@@ -29,6 +31,7 @@ use k8s_openapi::api::{
     core::v1::{Pod, Service},
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
+pub use kubeconfig::plain_kubeconfig;
 pub use kubelet::{Kubelet, Target};
 pub use kustomize::{copy_of_deploy, kustomize};
 pub use lifecycle::Lifecycle;
@@ -36,6 +39,7 @@ pub use network::{enter_own_network, in_own_network};
 pub(crate) use request::ask;
 pub use request::{get, send};
 use serde_json::{Value, json};
+pub use short_watches::ShortWatches;
 use tokio::process::Command;
 pub use traefik::Traefik;
 pub use watch::{Change, follow};
@@ -250,14 +254,4 @@ pub fn service_of_workload(name: &str, workload: &str) -> Value {
         "metadata": {"name": name, "annotations": {"readyline.dev/workload": workload}},
         "spec": {"ports": [{"port": 80, "targetPort": "http"}]},
     })
-}
-
-/// The text of a kubeconfig for a stand-in API server, which has neither TLS nor users.
-pub fn plain_kubeconfig(server: SocketAddr) -> String {
-    let config = json!({
-        "current-context": "stand-in",
-        "contexts": [{"name": "stand-in", "context": {"cluster": "stand-in"}}],
-        "clusters": [{"name": "stand-in", "cluster": {"server": format!("http://{server}")}}],
-    });
-    config.to_string()
 }

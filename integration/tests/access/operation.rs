@@ -13,7 +13,7 @@ use tonic_health::pb::{
 
 use crate::{
     fixture::{Guarded, comes_to_read, end, read, stays_open, watch},
-    reviews::Mood,
+    reviews::Behaviour,
 };
 
 #[tokio::test]
@@ -73,10 +73,10 @@ async fn during_the_shutdown_delay_a_server_is_not_ready_and_still_serves() {
 #[tokio::test]
 async fn a_call_that_takes_too_long_is_ended() {
     let guarded = Guarded::start(&["--call-timeout=200ms"]).await;
-    guarded.reviews.set(Mood::Holding);
+    guarded.reviews.set(Behaviour::Holding);
     let client = guarded.with_token(&guarded.reviews.token("reader.shop"));
     assert_eq!(read(&client).await, Code::DeadlineExceeded);
-    guarded.reviews.set(Mood::Sound);
+    guarded.reviews.set(Behaviour::Sound);
     comes_to_read(&client).await;
 
     let mut stream = None;

@@ -21,10 +21,10 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 pub(crate) const AUDIENCE: &str = "readyline";
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Mood {
+pub(crate) enum Behaviour {
     #[default]
     Sound,
-    /// Answers wait for the next mood.
+    /// Answers wait for the next behaviour.
     Holding,
     /// Repeats the request, token and all, in what is no TokenReview.
     Garbled,
@@ -36,7 +36,7 @@ pub(crate) enum Mood {
 struct State {
     users_by_token: Mutex<HashMap<String, String>>,
     asked: Mutex<Vec<String>>,
-    mood: watch::Sender<Mood>,
+    behaviour: watch::Sender<Behaviour>,
 }
 
 pub(crate) struct Reviews {
@@ -84,8 +84,8 @@ impl Reviews {
         self.state.users_by_token.lock().unwrap().remove(token);
     }
 
-    pub(crate) fn set(&self, mood: Mood) {
-        self.state.mood.send_replace(mood);
+    pub(crate) fn set(&self, behaviour: Behaviour) {
+        self.state.behaviour.send_replace(behaviour);
     }
 
     /// The tokens that it has been asked about, oldest first.
@@ -102,14 +102,19 @@ async fn review(
     let mut review: Value = serde_json::from_slice(&body).unwrap();
     let token = review["spec"]["token"].as_str().unwrap().to_owned();
     state.asked.lock().unwrap().push(token.clone());
-    let mood = *state.mood.subscribe().wait_for(|mood| *mood != Mood::Holding).await.unwrap();
+    let behaviour = *state
+        .behaviour
+        .subscribe()
+        .wait_for(|behaviour| *behaviour != Behaviour::Holding)
+        .await
+        .unwrap();
     let user =
         state.users_by_token.lock().unwrap().get(&token).map(|name| json!({"username": name}));
     review["metadata"] = json!({});
-    review["status"] = match (mood, user) {
-        (Mood::Garbled, _) => token.into(),
+    review["status"] = match (behaviour, user) {
+        (Behaviour::Garbled, _) => token.into(),
         (_, None) => json!({"user": {}, "error": format!("invalid bearer token {token}")}),
-        (Mood::AudienceBlind, Some(user)) => json!({"authenticated": true, "user": user}),
+        (Behaviour::AudienceBlind, Some(user)) => json!({"authenticated": true, "user": user}),
         (_, Some(user)) => json!({"authenticated": true, "user": user, "audiences": [AUDIENCE]}),
     };
     Ok(Response::new(review.to_string().into()))

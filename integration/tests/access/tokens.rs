@@ -10,7 +10,7 @@ use tonic::Code;
 
 use crate::{
     fixture::{Guarded, comes_to_read, end, read, stays_open, watch, watch_briefly},
-    reviews::Mood,
+    reviews::Behaviour,
 };
 
 const OFTEN: &str = "--token-review-interval=100ms";
@@ -22,13 +22,13 @@ async fn calls_share_one_review_and_few_reviews_run_at_once() {
     let tokens: Vec<String> = (0..20).map(|_| reviews.token("reader.shop")).collect();
     let clients: Vec<_> = tokens.iter().map(|token| guarded.with_token(token)).collect();
 
-    reviews.set(Mood::Holding);
+    reviews.set(Behaviour::Holding);
     let calls = join_all(clients.iter().cycle().take(100).map(read));
     let release = async {
         eventually("reviews have begun", async || reviews.asked().len() >= 8).await;
         sleep(Duration::from_millis(300)).await;
         let at_once = reviews.asked().len();
-        reviews.set(Mood::Sound);
+        reviews.set(Behaviour::Sound);
         at_once
     };
     let (codes, at_once) = tokio::join!(calls, release);
@@ -44,7 +44,7 @@ async fn a_token_counts_only_for_our_audience_and_outranks_a_certificate() {
     let both = guarded.connect(guarded.pair("reader.shop").token("wrong"));
     assert_eq!(read(&both).await, Code::Unauthenticated);
 
-    guarded.reviews.set(Mood::AudienceBlind);
+    guarded.reviews.set(Behaviour::AudienceBlind);
     let client = guarded.with_token(&guarded.reviews.token("reader.shop"));
     assert_eq!(read(&client).await, Code::Unauthenticated);
 }
@@ -57,13 +57,13 @@ async fn an_outage_keeps_known_callers_admits_no_new_one_and_delays_a_revocation
         (guarded.with_token(&token), guarded.with_token(&reviews.token("reader.all")));
     let mut stream = watch(&known).await.unwrap();
 
-    reviews.set(Mood::Garbled);
+    reviews.set(Behaviour::Garbled);
     reviews.revoke(&token);
     guarded.server.process.printed("cannot review tokens").await;
     stays_open(&mut stream).await;
     assert_eq!([read(&known).await, read(&new).await], [Code::Ok, Code::Unavailable]);
 
-    reviews.set(Mood::Sound);
+    reviews.set(Behaviour::Sound);
     assert_eq!(end(&mut stream).await.code(), Code::Unauthenticated);
     assert_eq!(read(&known).await, Code::Unauthenticated);
     comes_to_read(&new).await;
@@ -78,7 +78,7 @@ async fn a_stream_ends_with_its_tokens_grace_or_expiry() {
     assert_eq!(end(&mut expiring).await.message(), "the token has expired");
 
     let mut stream = watch(&guarded.with_token(&reviews.token("reader.shop"))).await.unwrap();
-    reviews.set(Mood::Garbled);
+    reviews.set(Behaviour::Garbled);
     assert_eq!(end(&mut stream).await.code(), Code::Unavailable);
 }
 
@@ -123,7 +123,7 @@ async fn no_secret_is_printed_even_at_the_finest_level() {
     cli("status", &wrong, 2).await;
     cli("status", &unbound, 2).await;
     cli("status", &format!("two {wrong}"), 2).await;
-    reviews.set(Mood::Garbled);
+    reviews.set(Behaviour::Garbled);
     cli("status", &unreviewed, 2).await;
     assert_eq!(app.seen("/")[0].headers["x-key"], "hunter2");
 

@@ -12,7 +12,7 @@ use readyline_integration::{
 use readyline_proto::v1::Reason;
 use serde_json::{Value, json};
 
-use crate::{OPEN, WEB, linger, probed, scenarios::report, switched_app};
+use crate::{OPEN, WEB, probed, scenarios::report, switched_app};
 
 const NUDGE: &str = "--nudge-kubelet";
 /// The kubelet's timer does not come round in a test, so only a nudge can make a Pod Ready.
@@ -30,9 +30,7 @@ async fn annotation(cluster: &Cluster, name: &str) -> Option<String> {
 async fn start_and_open(cluster: &Cluster, tracker: &Readyline, name: &str, containers: &[Value]) {
     cluster.apply(workload_pod("web", name, containers)).await;
     probed(tracker, WEB, name, false).await;
-    // Its first probes take 2 s.
-    linger().await;
-    linger().await;
+    cluster.kubelet.first_probes_done(name).await;
     assert_eq!(annotation(cluster, name).await, None, "nudged with its port closed");
     cluster.kubelet.create_file(name, OPEN);
 }
@@ -90,7 +88,7 @@ async fn without_the_flag_nothing_is_written() {
     start_and_open(&cluster, &tracker, "web", &[switched_app(NEVER)]).await;
     let version = pod(&cluster, "web").await.resource_version();
     assert!(tracker.router(WEB).ready("web").await.early);
-    linger().await;
+    tracker.tracker_runs_for(1).await;
     assert_eq!(pod(&cluster, "web").await.resource_version(), version);
 }
 
@@ -104,7 +102,7 @@ async fn an_exec_probe_is_nudged_once_its_port_opens_and_again_until_it_passes()
     let router = tracker.router(WEB);
     start_and_open(&cluster, &tracker, "web", &[app]).await;
     eventually("it is nudged", async || annotation(&cluster, "web").await.is_some()).await;
-    linger().await;
+    tracker.tracker_runs_for(1).await;
     assert_eq!(router.turns("web"), [false; 0]);
     cluster.kubelet.create_file("web", "warm");
     router.told("web", Reason::KubernetesReady, "").await;
@@ -120,7 +118,7 @@ async fn two_trackers_store_each_attempt_once() {
     for tracker in &trackers {
         shows(tracker, &format!("why {WEB}"), "attempt 2 is stored").await;
     }
-    linger().await;
+    trackers[0].tracker_runs_for(1).await;
 
     // Every stored write, from the Pod's creation on.
     let path = "/api/v1/namespaces/default/pods?watch=true&resourceVersion=1&timeoutSeconds=1";

@@ -8,8 +8,7 @@ use readyline_integration::{
 use readyline_proto::v1::Reason;
 
 use crate::{
-    OPEN, SLOW_PERIOD, WEB, address, is_serving, linger, open_and_see_routed_early, probed,
-    switched_app,
+    OPEN, SLOW_PERIOD, WEB, address, is_serving, open_and_see_routed_early, probed, switched_app,
 };
 
 #[tokio::test]
@@ -29,7 +28,7 @@ async fn without_the_api_server_it_keeps_what_it_knew_admits_nothing_and_catches
     cluster.control_plane.kill_api_server().await;
     router.staleness(true).await;
     cluster.kubelet.create_file("starting", OPEN);
-    linger().await;
+    server.tracker_runs_for(2).await;
     assert_eq!(router.turns("starting"), [false; 0]);
     assert_eq!(router.routable().len(), 2);
 

@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::{
-    OPEN, SLOW_PERIOD, WEB, WEB_PODS, address, linger, open_and_see_routed_early, probed,
-    switched_app,
+    OPEN, SLOW_PERIOD, WEB, WEB_PODS, address, open_and_see_routed_early, probed, switched_app,
 };
 
 #[tokio::test]
@@ -82,7 +81,8 @@ async fn a_rolling_update_fails_no_request() {
         for pod in &old {
             router.told(pod, Reason::Terminating, "").await;
         }
-        linger().await;
+        // Requests go on while the old Pods are still Ready and answering.
+        server.tracker_runs_for(1).await;
         for pod in &old {
             cluster.kubelet.remove_file(pod, OPEN);
             router.told(pod, Reason::Removed, "").await;
@@ -110,11 +110,11 @@ async fn a_sidecars_exec_probe_holds_a_pod_back_until_the_kubelet_passes_it() {
     cluster.kubelet.ignore_nudges(true);
     cluster.apply(workload_pod("web", "web", &[switched_app(600), sidecar])).await;
     probed(&server, WEB, "web", false).await;
-    linger().await;
+    cluster.kubelet.first_probes_done("web").await;
 
     cluster.kubelet.create_file("web", OPEN);
     probed(&server, WEB, "web", true).await;
-    linger().await;
+    server.tracker_runs_for(1).await;
     assert_eq!(router.turns("web"), [false; 0]);
     let why = server.cli(&format!("why {WEB}")).await.ok();
     assert!(why.lines().any(|l| l.contains("sidecar/readiness") && l.contains("kubelet")), "{why}");
@@ -190,7 +190,7 @@ async fn observing_routes_nothing_early_and_records_what_it_would_have_saved() {
     cluster.kubelet.create_file("web", OPEN);
     cluster.apply(workload_pod("web", "web", &[switched_app(SLOW_PERIOD)])).await;
     probed(&server, WEB, "web", true).await;
-    linger().await;
+    server.tracker_runs_for(1).await;
     assert_eq!(router.turns("web"), [false; 0]);
 
     cluster.kubelet.resume_probes();

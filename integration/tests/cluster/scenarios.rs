@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv6Addr, TcpListener};
 
 use readyline_integration::{
-    App, Router,
-    cluster::{Cluster, running_status, workload_pod},
+    App, Launcher, Router,
+    cluster::{Cluster, ShortWatches, running_status, workload_pod},
     eventually,
 };
 use readyline_proto::v1::Reason;
@@ -114,9 +114,9 @@ async fn a_restart_keeps_ready_pods_and_admits_none_from_a_lost_node() {
 
     server.process.stop(Signal::KILL).await;
     router.staleness(true).await;
-    let _server = cluster.launcher().at(server.address).start().await;
+    let server = cluster.launcher().at(server.address).start().await;
     router.staleness(false).await;
-    linger().await;
+    server.tracker_runs_for(1).await;
     assert_eq!(
         names.map(|name| router.turns(name)),
         [vec![true], vec![true], vec![true], vec![true, false]]
@@ -128,14 +128,47 @@ async fn a_restart_keeps_ready_pods_and_admits_none_from_a_lost_node() {
 #[ignore = "needs etcd and the Kubernetes control plane on PATH"]
 async fn a_quiet_watch_is_renewed_without_going_stale() {
     let cluster = Cluster::start().await;
-    let server = cluster.up(&[]).await;
+    let relay = ShortWatches::start(cluster.client.clone()).await;
+    let server = Launcher::up().kubernetes(relay.kubeconfig()).start().await;
     let router = server.router(WEB);
     router.staleness(false).await;
-    // Past the first watch's bookmark and its clean end.
-    tokio::time::sleep(std::time::Duration::from_secs(33)).await;
+    let (lists, watches) = relay.pod_lists_and_watches();
+    eventually("a watch has had its bookmark, ended and been renewed", async || {
+        relay.pod_lists_and_watches().1 > watches.max(1)
+    })
+    .await;
     cluster.apply(workload_pod("web", "web", &[container("app", 8080, "httpGet")])).await;
     router.told("web", Reason::AwaitingAddress, "").await;
-    assert_eq!(server.process.stderr().matches("Pods in all namespaces").count(), 1);
+    assert_eq!((relay.pod_lists_and_watches().0, router.times_gone_stale()), (lists, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and the Kubernetes control plane on PATH"]
+async fn a_declared_backend_is_renewed_beside_a_stray_pod_and_returns_when_that_is_gone() {
+    let (cluster, app) = (Cluster::start().await, App::default());
+    let server = cluster.up(&[]).await;
+    let router = server.router(WEB);
+    server.apply(&readyline_integration::pod("web", "")).await;
+    let add = format!("backend add {WEB} {} --ttl 10m", app.listen(8080).ip);
+    server.cli(&add).await.ok();
+    router.ready(app.ip).await;
+
+    cluster.apply(workload_pod("web", "stray", &[container("app", 8080, "httpGet")])).await;
+    router.told(app.ip, Reason::WorkloadHasPods, "").await;
+    eventually("the Pod's revision is stored", async || {
+        server.cli("revisions -o json").await.ok().contains("REVISION_ORIGIN_POD")
+    })
+    .await;
+    assert!(server.cli(&add).await.ok().contains("renewed"));
+    let late = App::default();
+    server.declare(WEB, late.listen(8080).ip, "").await;
+    router.told(late.ip, Reason::WorkloadHasPods, "").await;
+    assert_eq!((late.connections(), router.turns(late.ip)), (0, vec![]));
+
+    cluster.kubectl("delete pod stray").await.ok();
+    router.ready(late.ip).await;
+    router.ready(app.ip).await;
+    assert_eq!(router.turns(app.ip), [true, false, true]);
 }
 
 #[tokio::test]

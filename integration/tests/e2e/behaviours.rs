@@ -4,7 +4,7 @@ use readyline_integration::{Answer, App, Process, Readyline, eventually, example
 use readyline_proto::v1::{GateState, Reason};
 use serde_json::Value;
 
-use crate::{linger, readyline};
+use crate::readyline;
 
 const MULTI: &str = "--feature multi-container-probing=enabled";
 const GRPC_TLS: &str = "--kubernetes-version 1.37 --feature GRPCContainerProbeTLS=enabled";
@@ -77,7 +77,7 @@ async fn no_backend_is_routable_before_its_startup_and_exec_gates() {
     app.answer("/started", Answer::Status(503)).listen(8080);
     let server = up(&file, MULTI, &app).await;
     let router = server.router("default/slow-start");
-    // At the probe's own period, this many attempts would outlast our patience.
+    // At the probe's own period, this many attempts would outlast the test's timeout.
     eventually("startup is probed fast", async || app.seen("/started").len() > 70).await;
     assert!(app.seen("/ready").is_empty());
 
@@ -145,7 +145,7 @@ async fn startup_and_liveness_probes_stop_until_there_is_a_new_instance() {
     let failed_startups = app.seen("/").len();
     app.answer("/started", Answer::Status(200));
     add("one").await;
-    linger(1500).await;
+    server.tracker_runs_for(2).await;
     assert_eq!(app.seen("/").len(), failed_startups);
 
     add("two").await;
@@ -158,9 +158,10 @@ async fn startup_and_liveness_probes_stop_until_there_is_a_new_instance() {
     assert_eq!(app.seen("/alive").len(), passed_checks + 2);
 
     app.answer("/alive", Answer::Status(200));
-    linger(500).await;
+    // A probe that was in flight may still arrive.
+    server.tracker_runs_for(1).await;
     let all = app.seen("/").len();
-    linger(1500).await;
+    server.tracker_runs_for(2).await;
     assert_eq!(app.seen("/").len(), all);
 
     add("three").await;

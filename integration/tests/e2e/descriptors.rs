@@ -1,19 +1,14 @@
 //! Each service out of file descriptors, under a hard limit that it cannot raise.
 
-use std::{
-    fs,
-    net::TcpStream,
-    time::{Duration, Instant},
-};
+use std::{fs, net::TcpStream, time::Duration};
 
 use readyline_integration::{App, Launcher, Postgres, Readyline, eventually, pod};
 use readyline_proto::v1::{ListRevisionsRequest, Reason};
 
-use crate::linger;
-
 const LIMIT: usize = 48;
 /// Linux gives a process's CPU time in hundredths of a second.
 const TICK: Duration = Duration::from_millis(10);
+const REFERENCE_SPIN: Duration = Duration::from_secs(3);
 
 /// Connections that take every descriptor, and more that queue for any that comes free.
 async fn exhaust(service: &Readyline) -> Vec<TcpStream> {
@@ -22,10 +17,16 @@ async fn exhaust(service: &Readyline) -> Vec<TcpStream> {
     hogs
 }
 
-fn cpu_time(service: &Readyline) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", service.process.id())).unwrap();
+/// Of a process or thread, by its name under `/proc`.
+fn cpu_time(task: impl std::fmt::Display) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{task}/stat")).unwrap();
     let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
     TICK * user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
+}
+
+fn spin() {
+    let before = cpu_time("thread-self");
+    while cpu_time("thread-self") < before + REFERENCE_SPIN {}
 }
 
 #[tokio::test]
@@ -58,12 +59,14 @@ async fn without_descriptors_no_service_routes_withdraws_or_spins_and_all_recove
     }
     // The store now has to connect again, with nothing to do it with.
     postgres.restart().await;
-    let (began, cpu_before) = (Instant::now(), services.map(cpu_time));
-    linger(4000).await;
-    for (service, before) in services.into_iter().zip(cpu_before) {
-        // A loop without a pause would take all of a core, and waiting takes a few hundredths.
-        let (used, elapsed) = (cpu_time(service) - before, began.elapsed());
-        assert!(used < elapsed / 2, "{used:?} of CPU in {elapsed:?}");
+    // A service that spins gets as much CPU as a thread that spins beside it, however busy the
+    // machine is. One that waits takes a few hundredths of that.
+    let ids = services.map(|service| service.process.id());
+    let cpu_before = ids.map(cpu_time);
+    tokio::task::spawn_blocking(spin).await.unwrap();
+    for (id, before) in ids.into_iter().zip(cpu_before) {
+        let used = cpu_time(id) - before;
+        assert!(used < REFERENCE_SPIN / 3, "{used:?} of CPU, beside a spin of {REFERENCE_SPIN:?}");
     }
     drop(hogs);
     assert_eq!(router.turns(closed.ip), [false; 0]);

@@ -17,9 +17,3 @@ use readyline_integration::{Finished, binary, run};
 async fn readyline(line: &str) -> Finished {
     run(tokio::process::Command::new(binary("readyline")).args(line.split(' '))).await
 }
-
-/// Gives the tracker time to do something that it must not do. A slow machine can only make the
-/// check that follows weaker, never make it fail.
-async fn linger(millis: u64) {
-    tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
-}

@@ -20,8 +20,6 @@ use tonic::{
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::discover::Change;
 
-use crate::linger;
-
 pub(crate) const WEB: &str = "default/web";
 pub(crate) const HEALTH: &str = "/grpc.health.v1.Health/Check";
 
@@ -51,7 +49,7 @@ async fn the_example_router_holds_so_many_requests_and_releases_them_on_the_firs
     let (one_too_many, _, held) = select_all(requests).await;
     assert_eq!(one_too_many.unwrap().unwrap(), StatusCode::SERVICE_UNAVAILABLE);
     app.answer("/ready", Answer::Status(503)).listen(8080);
-    linger(300).await;
+    eventually("it fails many probes", async || app.seen("/ready").len() >= 10).await;
     assert!(held.iter().all(|request| !request.is_finished()), "released too soon");
 
     app.answer("/ready", Answer::Status(200));
@@ -99,7 +97,7 @@ async fn a_balanced_channel_holds_a_call_from_zero_balances_and_heeds_a_withdraw
     };
 
     let held = check();
-    linger(100).await;
+    server.tracker_runs_for(1).await;
     assert!(!held.is_finished());
     first.listen(8080);
     held.await.unwrap();

@@ -3,14 +3,16 @@
 
 use std::time::{Duration, Instant};
 
-use readyline_integration::{Answer, App, Readyline, eventually, pod};
+use readyline_integration::{Answer, App, Readyline, WAIT_TIMEOUT, pod};
 use readyline_proto::v1::{
     Reason, WatchBackendsRequest, backend_tracker_client::BackendTrackerClient,
     watch_backends_response::Event,
 };
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+};
 use tonic::transport::Endpoint;
-
-use crate::linger;
 
 const WEB: &str = "default/web";
 
@@ -29,7 +31,7 @@ async fn fast_until_ready_then_slow() {
     router.told(app.ip, Reason::Probing, "connection refused").await;
     app.listen(8080);
     router.ready(app.ip).await;
-    linger(1500).await;
+    server.tracker_runs_for(2).await;
     assert_eq!(app.seen("/").len(), 1);
 }
 
@@ -188,19 +190,25 @@ async fn the_https_request_is_faithful_in_both_versions_of_http() {
 
 #[tokio::test]
 async fn a_brief_listener_is_not_ready() {
-    let server = serving("tcpSocket: {port: 8080}, periodSeconds: 1, successThreshold: 3").await;
+    let probe = "httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 600, successThreshold: 3";
+    let server = serving(probe).await;
     let (app, router) = (App::default(), server.router(WEB));
-    server.declare(WEB, app.listen(8080).ip, "").await;
-    eventually("the first pass", async || app.connections() > 0).await;
-    linger(200).await;
-    app.close(8080).await;
+    let listener = TcpListener::bind((app.ip, 8080)).await.unwrap();
+    server.declare(WEB, app.ip, "").await;
+    // The port closes before the answer, so just one probe passes however long this test stalls.
+    let (socket, _) = tokio::time::timeout(WAIT_TIMEOUT, listener.accept()).await.unwrap().unwrap();
+    drop(listener);
+    let mut request = BufReader::new(socket).lines();
+    while !request.next_line().await.unwrap().unwrap().is_empty() {}
+    let answer = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
+    request.get_mut().write_all(answer).await.unwrap();
     router.told(app.ip, Reason::Probing, "connection refused").await;
     assert_eq!(router.turns(app.ip), [false; 0]);
 
-    let (reopened, brief_passes) = (Instant::now(), app.connections());
+    let reopened = Instant::now();
     router.ready(app.listen(8080).ip).await;
     assert!(reopened.elapsed() >= Duration::from_secs(2));
-    eventually("three new passes", async || app.connections() >= brief_passes + 3).await;
+    assert!(app.seen("/").len() >= 3, "the brief listener's pass was counted");
 }
 
 #[tokio::test]

@@ -12,12 +12,12 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::transport::Endpoint;
 
-use crate::{linger, readyline};
+use crate::readyline;
 
 const HELLO: &str = "default/hello";
 
 /// Where the services listen, for tests that start and stop them one by one.
-struct Apart {
+struct Addresses {
     planner: SocketAddr,
     state: SocketAddr,
     tracker: SocketAddr,
@@ -25,7 +25,7 @@ struct Apart {
     data: TempDir,
 }
 
-impl Apart {
+impl Addresses {
     fn new() -> Self {
         let [planner, state, tracker, admin] = std::array::from_fn(|_| free_address());
         Self { planner, state, tracker, admin, data: tempfile::tempdir().unwrap() }
@@ -66,50 +66,53 @@ impl Apart {
 
 #[tokio::test]
 async fn a_manifest_becomes_streamed_readiness_of_a_real_process() {
-    let apart = Apart::new();
-    let mut services = [apart.tracker().await, apart.state().await, apart.planner().await];
-    apart.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
-    let (ip, router) = (free_address().ip(), Router::follow(apart.tracker, HELLO));
-    apart.cli(&format!("backend add {HELLO} {ip}")).await.ok();
+    let services = Addresses::new();
+    let mut processes =
+        [services.tracker().await, services.state().await, services.planner().await];
+    services.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    let (ip, router) = (free_address().ip(), Router::follow(services.tracker, HELLO));
+    services.cli(&format!("backend add {HELLO} {ip}")).await.ok();
     router.told(ip, Reason::Probing, "connection refused").await;
 
     let _backend = Process::start("test-backend", &[&format!("{ip}:8080"), "--delay-ms", "300"]);
-    assert_eq!(apart.cli(&format!("wait {HELLO}")).await.ok(), format!("{ip}:8080\n"));
+    assert_eq!(services.cli(&format!("wait {HELLO}")).await.ok(), format!("{ip}:8080\n"));
     assert!(router.ready(ip).await.revision_id.starts_with("hello-"));
-    for service in &mut services {
+    for service in &mut processes {
         assert!(service.stop(Signal::TERM).await.success());
     }
 }
 
 #[tokio::test]
 async fn the_tracker_carries_on_without_the_others_and_catches_up() {
-    let apart = Apart::new();
-    let (mut planner, mut state) = (apart.planner().await, apart.state().await);
-    let _tracker = apart.tracker().await;
+    let services = Addresses::new();
+    let (mut planner, mut state) = (services.planner().await, services.state().await);
+    let _tracker = services.tracker().await;
     let [slow, leaving, late] = std::array::from_fn(|_| App::default());
-    let router = Router::follow(apart.tracker, HELLO);
+    let router = Router::follow(services.tracker, HELLO);
     let apply = format!("apply -f {}", example("hello.yaml"));
-    apart.cli(&apply).await.ok();
+    services.cli(&apply).await.ok();
     planner.stop(Signal::KILL).await;
-    apart.cli(&apply).await.fails(2, &["planner"]);
+    services.cli(&apply).await.fails(2, &["planner"]);
     for app in [&slow, leaving.listen(8080)] {
-        apart.cli(&format!("backend add {HELLO} {}", app.ip)).await.ok();
+        services.cli(&format!("backend add {HELLO} {}", app.ip)).await.ok();
     }
     router.ready(leaving.ip).await;
 
     state.stop(Signal::KILL).await;
     router.staleness(true).await;
     router.ready(slow.listen(8080).ip).await;
-    assert!(apart.cli(&format!("why {HELLO}")).await.ok().contains("no watch on revision-state"));
+    assert!(
+        services.cli(&format!("why {HELLO}")).await.ok().contains("no watch on revision-state")
+    );
 
     // These changes are made where the tracker cannot see them.
-    let hidden = Apart { state: free_address(), ..apart };
+    let hidden = Addresses { state: free_address(), ..services };
     let mut state = hidden.state().await;
     hidden.cli(&format!("backend add {HELLO} {}", late.listen(8080).ip)).await.ok();
     hidden.cli(&format!("backend remove {HELLO} {}", leaving.ip)).await.ok();
     state.stop(Signal::KILL).await;
-    let apart = Apart { state: apart.state, ..hidden };
-    let _state = apart.state().await;
+    let services = Addresses { state: services.state, ..hidden };
+    let _state = services.state().await;
     router.ready(late.ip).await;
     router.told(leaving.ip, Reason::Removed, "").await;
     router.staleness(false).await;
@@ -118,33 +121,33 @@ async fn the_tracker_carries_on_without_the_others_and_catches_up() {
 
 #[tokio::test]
 async fn the_tracker_lists_again_when_the_store_is_another() {
-    let mut apart = Apart::new();
+    let mut services = Addresses::new();
     let (_planner, mut state, _tracker) =
-        (apart.planner().await, apart.state().await, apart.tracker().await);
-    let (app, router) = (App::default(), Router::follow(apart.tracker, HELLO));
-    apart.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
-    apart.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+        (services.planner().await, services.state().await, services.tracker().await);
+    let (app, router) = (App::default(), Router::follow(services.tracker, HELLO));
+    services.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    services.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
     router.ready(app.ip).await;
 
     state.stop(Signal::KILL).await;
-    apart.data = tempfile::tempdir().unwrap();
-    let _state = apart.state().await;
+    services.data = tempfile::tempdir().unwrap();
+    let _state = services.state().await;
     router.told(app.ip, Reason::Removed, "").await;
 }
 
 #[tokio::test]
 async fn restarting_a_tracker_withdraws_no_healthy_backend() {
-    let apart = Apart::new();
+    let services = Addresses::new();
     let (_planner, mut state, mut tracker) =
-        (apart.planner().await, apart.state().await, apart.tracker().await);
+        (services.planner().await, services.state().await, services.tracker().await);
     let (healthy, broken, router) =
-        (App::default(), App::default(), Router::follow(apart.tracker, HELLO));
-    let manifest = apart.data.path().join("hello.yaml");
+        (App::default(), App::default(), Router::follow(services.tracker, HELLO));
+    let manifest = services.data.path().join("hello.yaml");
     let probe = "readinessProbe: {httpGet: {port: 8080}, initialDelaySeconds: 1, periodSeconds: 1, successThreshold: 2}";
     std::fs::write(&manifest, readyline_integration::pod("hello", probe)).unwrap();
-    apart.cli(&format!("apply -f {}", manifest.display())).await.ok();
+    services.cli(&format!("apply -f {}", manifest.display())).await.ok();
     for app in [&healthy, &broken] {
-        apart.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+        services.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
     }
     router.ready(healthy.ip).await;
     router.ready(broken.ip).await;
@@ -153,46 +156,56 @@ async fn restarting_a_tracker_withdraws_no_healthy_backend() {
     tracker.stop(Signal::KILL).await;
     state.stop(Signal::KILL).await;
     broken.answer("/", Answer::Status(500));
-    let _tracker = apart.tracker().await;
-    apart.cli(&format!("why {HELLO}")).await.fails(2, &["first sync"]);
-    assert!(apart.admin_get("/readyz").await.contains("not ready: first sync from revision-state"));
-    assert!(apart.admin_get("/livez").await.starts_with("HTTP/1.0 200"));
-    linger(600).await;
+    let _tracker = services.tracker().await;
+    services.cli(&format!("why {HELLO}")).await.fails(2, &["first sync"]);
+    assert!(
+        services.admin_get("/readyz").await.contains("not ready: first sync from revision-state")
+    );
+    assert!(services.admin_get("/livez").await.starts_with("HTTP/1.0 200"));
+    eventually("the router has asked the new tracker", async || {
+        let metrics = services.admin_get("/metrics").await;
+        let mut watches = metrics.lines().filter(|line| line.contains("WatchBackends"));
+        watches.any(|line| !line.ends_with(" 0"))
+    })
+    .await;
 
-    let _state = apart.state().await;
+    let _state = services.state().await;
     router.told(broken.ip, Reason::Probing, "HTTP 500").await;
     assert_eq!(router.turns(healthy.ip), [true]);
     eventually("it is ready", async || {
-        apart.admin_get("/readyz").await.starts_with("HTTP/1.0 200")
+        services.admin_get("/readyz").await.starts_with("HTTP/1.0 200")
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_tracker_dials_nothing_by_default_and_its_admin_port_serves_no_api() {
-    let apart = Apart::new();
-    let _services = (apart.planner().await, apart.state().await, apart.tracker_with("").await);
+    let services = Addresses::new();
+    let _services =
+        (services.planner().await, services.state().await, services.tracker_with("").await);
     let app = App::default();
-    apart.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
-    apart.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
-    Router::follow(apart.tracker, HELLO)
+    services.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
+    services.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();
+    Router::follow(services.tracker, HELLO)
         .told(app.ip, Reason::AddressNotAllowed, "--declared-cidrs")
         .await;
     assert_eq!(app.connections(), 0);
 
-    readyline(&format!("why {HELLO} --server {}", apart.admin))
+    readyline(&format!("why {HELLO} --server {}", services.admin))
         .await
         .fails(2, &["is not backend-tracker"]);
-    assert!(apart.admin_get("/").await.starts_with("HTTP/1.0 404"));
+    assert!(services.admin_get("/").await.starts_with("HTTP/1.0 404"));
 }
 
 #[tokio::test]
 async fn a_subscription_moves_to_another_tracker_and_loses_no_backend() {
-    let apart = Apart::new();
+    let services = Addresses::new();
     let (_planner, _state, mut first) =
-        (apart.planner().await, apart.state().await, apart.tracker().await);
-    let (lost, other) =
-        (apart.tracker, Apart { tracker: free_address(), admin: free_address(), ..apart });
+        (services.planner().await, services.state().await, services.tracker().await);
+    let (lost, other) = (
+        services.tracker,
+        Addresses { tracker: free_address(), admin: free_address(), ..services },
+    );
     let (_second, app) = (other.tracker().await, App::default());
     other.cli(&format!("apply -f {}", example("hello.yaml"))).await.ok();
     other.cli(&format!("backend add {HELLO} {}", app.listen(8080).ip)).await.ok();

@@ -22,7 +22,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Streaming};
 
 use crate::{
-    linger, readyline,
+    readyline,
     routers::{HEALTH, WEB, serve_web},
 };
 
@@ -78,7 +78,7 @@ async fn grpcio_holds_a_call_from_zero_balances_and_outlives_a_restart_of_the_tr
     client.call_steadily(WEB).await;
     serve_web(&server, &[&first, &second, &third]).await;
     first.answer("/ready", Answer::Status(503)).listen(8080);
-    linger(500).await;
+    eventually("it fails many probes", async || first.seen("/ready").len() >= 20).await;
     assert!(first.seen(HEALTH).is_empty(), "called too soon");
     first.answer("/ready", Answer::Status(200));
     client.first_answer(WEB).await;

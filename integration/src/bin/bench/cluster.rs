@@ -86,17 +86,17 @@ pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<
 
     for case in &CASES {
         eprintln!("{}: {pods} Pods, {AT_ONCE} at once", case.name);
-        let lanes = (0..AT_ONCE).map(async |lane| {
+        let workers = (0..AT_ONCE).map(async |worker| {
             let mut samples = Vec::new();
-            for _ in (lane..pods).step_by(AT_ONCE) {
-                // Keeps the lanes out of step.
+            for _ in (worker..pods).step_by(AT_ONCE) {
+                // Keeps the workers out of step.
                 sleep(Duration::from_millis(fastrand::u64(..2000))).await;
                 samples.push(start_one(&cluster, case, &observed).await?);
             }
             anyhow::Ok(samples)
         });
         let (heard, in_slice): (Vec<_>, Vec<_>) =
-            try_join_all(lanes).await?.into_iter().flatten().unzip();
+            try_join_all(workers).await?.into_iter().flatten().unzip();
         for percent in [50, 99] {
             let (heard, slice) = (percentile(&heard, percent), percentile(&in_slice, percent));
             let (sooner, what) =

@@ -78,15 +78,15 @@ pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<
     };
 
     eprintln!("{pods} workloads from zero, {AT_ONCE} at once");
-    let lanes = (0..AT_ONCE).map(async |lane| {
+    let workers = (0..AT_ONCE).map(async |worker| {
         let mut samples: Vec<Sample> = Vec::new();
-        for number in (lane..pods).step_by(AT_ONCE) {
+        for number in (worker..pods).step_by(AT_ONCE) {
             samples.push(stage.start_one(&format!("web-{number}")).await?);
             eprint!(".");
         }
         anyhow::Ok(samples)
     });
-    let samples: Vec<Sample> = try_join_all(lanes).await?.into_iter().flatten().collect();
+    let samples: Vec<Sample> = try_join_all(workers).await?.into_iter().flatten().collect();
     eprintln!();
 
     type Pick = fn(&Sample) -> Duration;

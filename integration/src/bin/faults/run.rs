@@ -75,7 +75,9 @@ impl Run {
         let (mut agreement, mut cursor) = (Agreement::default(), 0);
         for (number, round) in rounds.iter().enumerate() {
             match round {
-                Round::Storm(faults) => _ = join_all(faults.iter().map(|f| self.suffer(*f))).await,
+                Round::Storm(faults) => {
+                    _ = join_all(faults.iter().map(|f| self.inject_and_lift(*f))).await
+                }
                 Round::Blackout { down, restart } => self.black_out(number, down, *restart).await?,
                 Round::LongPause(pauses) => {
                     let writer = self.writer();
@@ -150,7 +152,7 @@ impl Run {
         listed.await
     }
 
-    async fn suffer(&self, fault: Fault) {
+    async fn inject_and_lift(&self, fault: Fault) {
         sleep(Duration::from_millis(fault.after_millis)).await;
         let injected = self.system.inject(fault).await;
         sleep(Duration::from_millis(fault.lasts_millis)).await;
@@ -160,11 +162,11 @@ impl Run {
     async fn black_out(&self, round: usize, down: &[Fault], restart: Fault) -> anyhow::Result<()> {
         let injected = join_all(down.iter().map(|fault| self.system.inject(*fault))).await;
         self.history.record(Event::BlackoutBegan);
-        self.suffer(restart).await;
-        let witness = format!("witness-{round}");
-        let routed = self.start_pod(&witness, Shape::Novel, State::Ready).await;
-        self.history.record(Event::BlackoutEnding(witness.clone()));
-        self.pods.delete(&witness).await;
+        self.inject_and_lift(restart).await;
+        let new_pod = format!("blackout-{round}");
+        let routed = self.start_pod(&new_pod, Shape::Novel, State::Ready).await;
+        self.history.record(Event::BlackoutEnding(new_pod.clone()));
+        self.pods.delete(&new_pod).await;
         join_all(injected.into_iter().map(Injected::lift)).await;
         routed
     }

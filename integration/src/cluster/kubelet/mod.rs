@@ -34,6 +34,7 @@ use tempfile::TempDir;
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{Change, follow};
+use crate::eventually;
 
 const NODE: &str = "node";
 const IMAGE_PREFIX: &str = "local/";
@@ -75,6 +76,13 @@ impl Kubelet {
     /// Makes probes by their timers alone, as a kubelet with `ContainerScopedProbes` does.
     pub fn ignore_nudges(&self, ignores: bool) {
         self.ignores_nudges.store(ignores, Ordering::Relaxed);
+    }
+
+    /// Waits until it has made the probes that follow a Pod's start, so that the next is a full
+    /// period away.
+    pub async fn first_probes_done(&self, pod: &str) {
+        let marker = pod_folder(self.folder.path(), pod).join(pod::FIRST_PROBES_DONE);
+        eventually(&format!("{pod} has had its first probes"), async || marker.exists()).await;
     }
 
     /// Creates a file in a Pod's folder, for an exec probe or `test-backend --while` to find.

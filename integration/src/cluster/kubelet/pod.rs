@@ -2,7 +2,7 @@
 //! running, with the Pod's address; ready; and once deleted, stopped, then gone.
 
 use std::{
-    mem,
+    fs, mem,
     path::PathBuf,
     sync::{
         Arc,
@@ -31,6 +31,8 @@ const RELIST_PERIOD: Duration = Duration::from_secs(1);
 /// So kubelet 1.34 probes a new container three times, a second apart, and counts the period from
 /// the last.
 const SYNCS_AFTER_START: u8 = 2;
+/// A file that appears in the Pod's folder a listing after the last of those probes.
+pub(super) const FIRST_PROBES_DONE: &str = ".first-probes-done";
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn run(
@@ -46,6 +48,7 @@ pub(super) async fn run(
     };
     assert!(spec.init_containers.is_none() && spec.readiness_gates.is_none(), "not modelled");
     assert_eq!(spec.restart_policy.as_deref(), Some("Always"), "not modelled");
+    _ = fs::remove_file(folder.join(FIRST_PROBES_DONE));
     object.bind().await;
 
     let (ip, (wake, mut verdicts)) = (fresh_pod_ip(), mpsc::unbounded_channel());
@@ -67,6 +70,9 @@ pub(super) async fn run(
     loop {
         tokio::select! {
             _ = relist.tick() => {
+                if syncs.pending == 0 && containers.iter().all(Container::has_run) {
+                    _ = fs::write(folder.join(FIRST_PROBES_DONE), "");
+                }
                 for container in &mut containers {
                     if kill_at.is_some_and(|deadline| deadline <= Instant::now()) {
                         container.signal(Signal::KILL);
@@ -158,27 +164,25 @@ impl Object {
             "target": {"name": NODE},
         });
         let params = PostParams::default();
-        insist(|| {
-            self.api.create_subresource::<_, Value>("binding", &self.name, &params, &binding)
-        })
-        .await;
+        retry(|| self.api.create_subresource::<_, Value>("binding", &self.name, &params, &binding))
+            .await;
     }
 
     async fn write_status(&self, status: &Value) {
         let patch = Patch::Merge(json!({"metadata": {"uid": self.uid}, "status": status}));
         let params = PatchParams::default();
-        insist(|| self.api.patch_status(&self.name, &params, &patch)).await;
+        retry(|| self.api.patch_status(&self.name, &params, &patch)).await;
     }
 
     async fn remove(&self) {
         let preconditions = Preconditions { uid: self.uid.clone(), resource_version: None };
         let params = DeleteParams::default().grace_period(0).preconditions(preconditions);
-        insist(|| self.api.delete(&self.name, &params)).await;
+        retry(|| self.api.delete(&self.name, &params)).await;
     }
 }
 
 /// Repeats a write through an outage, until it is made or no longer applies.
-async fn insist<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
+async fn retry<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
     let deadline = Instant::now() + 3 * WAIT_TIMEOUT;
     loop {
         match write().await {

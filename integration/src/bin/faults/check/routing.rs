@@ -10,7 +10,7 @@ const EARLY: &str = "early admissions of Pods";
 const READY: &str = "admissions of Ready Pods";
 const HELD_PODS: &str = "Pods held through a blackout";
 const HELD_DECLARED: &str = "declared backends held through a blackout";
-const WITNESSES: &str = "Pods started in a blackout";
+const NEW_PODS: &str = "Pods started in a blackout";
 
 /// No backend is routed before all of its gates can pass, or again after it was removed.
 pub(super) fn never_too_soon(history: &[Entry]) -> Verdict {
@@ -49,7 +49,7 @@ pub(super) fn never_too_soon(history: &[Entry]) -> Verdict {
 /// the planner and the stores are down is routed before they are back.
 pub(super) fn stays_routable(history: &[Entry]) -> Verdict {
     let promise = "Ready Pods and healthy backends stay routable";
-    let mut verdict = Verdict::new(promise, &[HELD_PODS, HELD_DECLARED, WITNESSES]);
+    let mut verdict = Verdict::new(promise, &[HELD_PODS, HELD_DECLARED, NEW_PODS]);
     let (mut steady, mut ready, mut ready_before) =
         (HashSet::new(), HashSet::new(), HashSet::new());
     for entry in history {
@@ -67,14 +67,14 @@ pub(super) fn stays_routable(history: &[Entry]) -> Verdict {
                 }
             }
             Event::BlackoutBegan => ready_before.clone_from(&ready),
-            Event::BlackoutEnding(witness) => {
+            Event::BlackoutEnding(new_pod) => {
                 for (router, _) in ready.intersection(&ready_before) {
                     verdict.count(if router.of_pods { HELD_PODS } else { HELD_DECLARED });
                 }
-                verdict.count(WITNESSES);
-                for router in Router::all().filter(|r| r.of_pods && !ready.contains(&(*r, witness)))
+                verdict.count(NEW_PODS);
+                for router in Router::all().filter(|r| r.of_pods && !ready.contains(&(*r, new_pod)))
                 {
-                    verdict.violate(entry, format!("{router:?} does not route to {witness}"));
+                    verdict.violate(entry, format!("{router:?} does not route to {new_pod}"));
                 }
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! The processes under test, with a proxy on every link between them, and how faults befall them.
+//! The processes under test, with a proxy on every link between them, and how faults are injected.
 
 mod proxy;
 mod service;
