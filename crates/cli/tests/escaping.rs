@@ -157,9 +157,10 @@ fn a_wrong_argument_is_repeated_with_escapes() {
         let [_, said] = printed(&mut readyline(command));
         assert!(said.starts_with("error: ") && said.contains(AS_TEXT), "{command}: {said}");
     }
-    let [_, said] =
-        printed(readyline("why").arg("\u{1b}[2J\nerror: forged").env("CLICOLOR_FORCE", "1"));
-    assert!(said.contains(r"\u{1b}[2J\nerror: forged") && !said.contains("\nerror"), "{said}");
+    for argument in ["\u{1b}[2J\nerror: forged", "--\u{1b}[2J\nerror: forged"] {
+        let [_, said] = printed(readyline("why").arg(argument).env("CLICOLOR_FORCE", "1"));
+        assert!(said.contains(r"\u{1b}[2J\nerror: forged") && !said.contains("\nerror"), "{said}");
+    }
 }
 
 #[test]

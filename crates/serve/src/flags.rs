@@ -55,8 +55,9 @@ fn input_needs_escape() -> bool {
 fn escaped_message(error: &clap::Error) -> String {
     let mut message = error.render().ansi().to_string();
     // What clap quotes is escaped first, so that its line breaks are not taken for clap's own.
+    // Only the closing quote is matched, since a tip puts `-- ` after the opening one.
     let quoted = error.context().filter_map(|(_, value)| match value {
-        ContextValue::String(word) => Some(format!("'{word}'")),
+        ContextValue::String(word) => Some(format!("{word}'")),
         _ => None,
     });
     for text in error.source().map(ToString::to_string).into_iter().chain(quoted) {
