@@ -38,7 +38,6 @@ pub use kubernetes::kube_config;
 pub use listen::ListenOptions;
 pub use panics::catch_panic;
 pub use process::{block_on, init_process, run_main};
-pub use readyline_model::address::is_dialable;
 pub use reload::FileError;
 pub use retry::Retry;
 pub use server::Server;

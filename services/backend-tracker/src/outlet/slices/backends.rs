@@ -7,8 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use readyline_model::address::is_dialable;
 use readyline_proto::v1::Reason;
-use readyline_serve::is_dialable;
 
 use super::{
     layout::Layout,
