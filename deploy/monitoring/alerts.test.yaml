@@ -115,6 +115,17 @@ tests:
         exp_samples: []
       - {expr: *ReadylineNamespaceWatchLost, eval_time: 7m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
 
+  - name: ReadylineObjectProblems
+    interval: 1m
+    input_series:
+      - {series: 'readyline_problems{instance="bad", reason="unreadable"}', values: 1x20}
+      - {series: 'readyline_problems{instance="good", reason="no_backends"}', values: 1x9 0x10}
+    promql_expr_test:
+      - expr: &ReadylineObjectProblems 'count by (instance) (ALERTS{alertname="ReadylineObjectProblems", alertstate="firing"})'
+        eval_time: 14m
+        exp_samples: []
+      - {expr: *ReadylineObjectProblems, eval_time: 18m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
   - name: ReadylineOutOfSockets
     interval: 1m
     input_series:
@@ -239,6 +250,17 @@ tests:
         eval_time: 14m
         exp_samples: []
       - {expr: *ReadylineRoutersFallingBehind, eval_time: 18m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineRoutersEvicted
+    interval: 1m
+    input_series:
+      - {series: 'readyline_subscriber_evictions_total{instance="bad"}', values: 0x4 9x20}
+      - {series: 'readyline_subscriber_evictions_total{instance="good"}', values: 7x25}
+    promql_expr_test:
+      - expr: &ReadylineRoutersEvicted 'count by (instance) (ALERTS{alertname="ReadylineRoutersEvicted", alertstate="firing"})'
+        eval_time: 20m
+        exp_samples: []
+      - {expr: *ReadylineRoutersEvicted, eval_time: 7m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
 
   - name: ReadylineXdsRefused
     interval: 1m

@@ -70,6 +70,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has had no watch on Namespaces for {{ $value | humanizeDuration }}, and misses changes to their labels."
           runbook_url: docs/runbook.md#readylinenamespacewatchlost
+      - alert: ReadylineObjectProblems
+        expr: readyline_problems > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} Kubernetes objects with the problem {{ $labels.reason }}."
+          runbook_url: docs/runbook.md#readylineobjectproblems
       - alert: ReadylineOutOfSockets
         expr: sum by (job, instance) (rate(readyline_probes_total{result="no_socket"}[2m])) > 0
         for: 5m
@@ -152,6 +159,12 @@ groups:
         annotations:
           summary: "Routers of {{ $labels.instance }} read too slowly, and keep being given new snapshots."
           runbook_url: docs/runbook.md#readylineroutersfallingbehind
+      - alert: ReadylineRoutersEvicted
+        expr: increase(readyline_subscriber_evictions_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} ended calls that were not being read, to stay within its send budget."
+          runbook_url: docs/runbook.md#readylineroutersevicted
       - alert: ReadylineXdsRefused
         expr: increase(readyline_xds_nacks_total[10m]) > 0
         labels: {severity: warning}

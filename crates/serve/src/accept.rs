@@ -5,12 +5,15 @@ use std::{
     io::{self, IoSlice},
     num::NonZeroU32,
     pin::Pin,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures_util::{Stream, stream};
+use futures_util::{Stream, stream, task::AtomicWaker};
 use governor::{Quota, RateLimiter};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -38,6 +41,31 @@ const HANG_UP_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct Peer {
     pub(crate) certificate: Option<ClientCertificate>,
     hang_up_at: OnceLock<Instant>,
+    is_aborted: AtomicBool,
+    /// Wakes the connection's task, which may be waiting to read or to write.
+    waker: AtomicWaker,
+}
+
+/// The connection that a request came on.
+#[derive(Clone)]
+pub struct ConnectionHandle(Arc<Peer>);
+
+impl ConnectionHandle {
+    /// `None` for a call from within the process.
+    pub fn of<B>(request: &http::Request<B>) -> Option<Self> {
+        request.extensions().get().cloned().map(Self)
+    }
+
+    /// Differs from that of every other connection for as long as this handle exists.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Closes the connection at once, and frees what was waiting to be sent on it.
+    pub fn abort(&self) {
+        self.0.is_aborted.store(true, Ordering::Release);
+        self.0.waker.wake();
+    }
 }
 
 impl Peer {
@@ -45,6 +73,17 @@ impl Peer {
     /// new connection, and gRPC's clients make none while they have one.
     pub(crate) fn hang_up(&self) {
         self.hang_up_at.get_or_init(|| Instant::now() + HANG_UP_AFTER);
+    }
+
+    /// Passes on the result of an I/O call, or an error once the connection has been aborted.
+    fn unless_aborted<T>(&self, cx: &Context<'_>, io: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if io.is_pending() {
+            self.waker.register(cx.waker());
+        }
+        match self.is_aborted.load(Ordering::Acquire) {
+            true => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+            false => io,
+        }
     }
 }
 
@@ -155,7 +194,7 @@ impl AsyncRead for Accepted {
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }
         }
-        read
+        peer.unless_aborted(cx, read)
     }
 }
 
@@ -165,7 +204,8 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
+        let result = Pin::new(&mut self.io).poll_write(cx, bytes);
+        self.peer.unless_aborted(cx, result)
     }
 
     fn poll_write_vectored(
@@ -173,7 +213,8 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+        let result = Pin::new(&mut self.io).poll_write_vectored(cx, slices);
+        self.peer.unless_aborted(cx, result)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -181,10 +222,12 @@ impl AsyncWrite for Accepted {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+        let result = Pin::new(&mut self.io).poll_flush(cx);
+        self.peer.unless_aborted(cx, result)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
+        let result = Pin::new(&mut self.io).poll_shutdown(cx);
+        self.peer.unless_aborted(cx, result)
     }
 }

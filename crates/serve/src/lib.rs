@@ -27,6 +27,7 @@ mod sync;
 pub mod telemetry;
 mod tls;
 
+pub use accept::ConnectionHandle;
 pub use access::{Caller, Permits, Quota};
 pub use cidrs::DeclaredCidrs;
 pub use dial::{Channel, DialOptions, ServerAddress, ServerAddressError};

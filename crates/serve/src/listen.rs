@@ -68,6 +68,11 @@ impl<const PORT: u16> ListenOptions<PORT> {
     }
 }
 
+/// Left alone, the kernel queues megabytes for each client that has stopped reading, and charges
+/// them to the container's memory limit. Data that is sent and not yet acknowledged is not limited.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 16 << 10;
+
 /// A bound port. Connections wait in the kernel's backlog until they are accepted.
 #[derive(Debug)]
 pub(crate) struct Listener {
@@ -89,6 +94,8 @@ impl Listener {
                     // Nagle's algorithm would hold a small update back for up to 40 ms. This fails
                     // only on a connection that is already dead.
                     _ = connection.set_nodelay(true);
+                    #[cfg(target_os = "linux")]
+                    let _ = socket2::SockRef::from(&connection).set_tcp_notsent_lowat(UNSENT_BYTES);
                     return connection;
                 }
                 Err(error) => {

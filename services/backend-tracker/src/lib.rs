@@ -25,9 +25,6 @@ mod telemetry;
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use readyline_proto::{
-    limits::TRACKER_REQUEST_BYTES, v1::backend_tracker_server::BackendTrackerServer,
-};
 use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Server};
 use readyline_tracker_core as core;
 use tokio::{sync::mpsc, task::JoinSet};
@@ -37,7 +34,7 @@ use crate::{
     core::{Budgets, FIRST_LIST, FIRST_SYNC, Sources, Tracker},
     driver::{Driver, Work},
     kubernetes::ApiServer,
-    outlet::{Ads, Hub, Nudger, QUESTION_QUEUE, Service, SliceWriter},
+    outlet::{Ads, Hub, Nudger, QUESTION_QUEUE, SendBudget, Service, SliceWriter},
     probe::Prober,
     problems::Problems,
     registry::{Registrations, Registry, STARTUP_QUEUE},
@@ -98,16 +95,18 @@ impl BackendTracker {
         if watches_namespaces {
             sources = sources.with_namespace_watch(clock.now());
         }
-        let (hub, problems) = (Hub::new(Arc::new(sources.clone())), Problems::default());
+        let send_budget = SendBudget::of_mib(options.send_budget_mib);
+        let hub = Hub::with_budget(Arc::new(sources.clone()), send_budget.clone());
+        let problems = Problems::default();
         let slice_writer = (cluster.clone().filter(|_| options.slices.endpoint_slices))
             .map(|cluster| SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster));
         let (ask, questions) = mpsc::channel(QUESTION_QUEUE);
         let service =
             Service::new(hub.clone(), ask, problems.clone(), clock, options.nudge_kubelet);
-        server.add(
-            BackendTrackerServer::new(service).max_decoding_message_size(TRACKER_REQUEST_BYTES),
-        );
-        server.add(Ads::server(hub.clone()));
+        server.add(service.into_server());
+        let ads = Ads::new(hub.clone());
+        let xds_task_died = ads.task_died();
+        server.add(ads.into_server());
 
         let store_health =
             if cluster.is_none() { server.health().clone() } else { Health::default() };
@@ -136,6 +135,8 @@ impl BackendTracker {
         };
         let mut tasks = vec![
             driver.run(received, questions).boxed(),
+            send_budget.run().boxed(),
+            xds_task_died.boxed(),
             registry.record(to_record, clock).boxed(),
             StoreSource::new(
                 store,

@@ -4,7 +4,11 @@ use std::num::NonZeroU32;
 
 use readyline_proto::parse_namespace;
 
-use crate::{core::EarlyRouting, outlet::SliceOptions, source::pods::Pods};
+use crate::{
+    core::EarlyRouting,
+    outlet::{DEFAULT_BUDGET_MIB, SliceOptions},
+    source::pods::Pods,
+};
 
 /// The values of `--early-routing`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -89,6 +93,16 @@ pub struct TrackerOptions {
     /// The most fast retries a second, over all backends, after any other failure
     #[arg(long, env = "READYLINE_REQUEST_BUDGET", value_name = "N", default_value = "500")]
     pub(crate) request_budget: NonZeroU32,
+
+    /// The most memory for data that clients have not read yet, over all of them. Past it, those that have stalled are ended
+    #[arg(
+        long,
+        env = "READYLINE_SEND_BUDGET_MIB",
+        value_name = "MIB",
+        default_value_t = DEFAULT_BUDGET_MIB,
+        value_parser = clap::value_parser!(u32).range(1..)
+    )]
+    pub(crate) send_budget_mib: u32,
 
     #[command(flatten)]
     pub(crate) slices: SliceOptions,

@@ -1,11 +1,10 @@
 //! Turns the core's views into the API's messages.
 
 use readyline_proto::{
-    WorkloadName,
     time::{Timestamp, to_timestamp},
     v1::{
-        Backend, BackendExplanation, GateStatus, Judge, NudgeCounts, NudgeState, NudgeStatus,
-        ProbeOutcome, ProbeResult, Reason, WorkloadStatus,
+        Backend, BackendExplanation, GateStatus, Judge, NudgeState, NudgeStatus, ProbeOutcome,
+        ProbeResult,
     },
 };
 
@@ -76,30 +75,6 @@ fn nudge_status(view: &NudgeView) -> NudgeStatus {
             _ => None,
         },
     }
-}
-
-pub(super) fn workload_status<'a>(
-    workload: &WorkloadName,
-    views: impl Iterator<Item = &'a BackendView> + Clone,
-    stale: bool,
-    nudges: Option<NudgeCounts>,
-) -> WorkloadStatus {
-    let count = |is: fn(&BackendView) -> bool| {
-        i32::try_from(views.clone().filter(|view| is(view)).count()).ok()
-    };
-    WorkloadStatus {
-        workload: workload.to_string(),
-        routable: count(|view| view.status.is_ready()),
-        early: count(BackendView::is_early),
-        waiting: count(|view| !view.status.is_ready() && !is_ending(view)),
-        ending: count(is_ending),
-        stale: Some(stale),
-        nudges,
-    }
-}
-
-fn is_ending(view: &BackendView) -> bool {
-    matches!(view.status.reason, Reason::Terminating | Reason::Finished)
 }
 
 fn gate_status(view: &GateView, clock: Clock) -> GateStatus {

@@ -1,5 +1,7 @@
 //! The part of the backends that a router asks about.
 
+use std::{collections::BTreeSet, ops::Bound, sync::Arc};
+
 use readyline_proto::WorkloadName;
 
 /// What a router asks about.
@@ -26,6 +28,16 @@ impl Scope {
             // A name begins with a letter or a digit, and no such character sorts before "0".
             _ => WorkloadName::new(self.namespace()?, "0").ok(),
         }
+    }
+
+    pub(super) fn contains_any(&self, workloads: &BTreeSet<Arc<WorkloadName>>) -> bool {
+        if workloads.is_empty() {
+            return false;
+        }
+        let first = self.first();
+        let start = first.as_ref().map_or(Bound::Unbounded, Bound::Included);
+        let mut later = workloads.range::<WorkloadName, _>((start, Bound::Unbounded));
+        later.next().is_some_and(|workload| self.contains(workload))
     }
 
     pub(super) fn contains(&self, workload: &WorkloadName) -> bool {

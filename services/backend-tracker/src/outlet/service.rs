@@ -2,9 +2,11 @@
 
 use readyline_proto::{
     WorkloadName, check_namespace,
+    limits::TRACKER_REQUEST_BYTES,
     v1::{
         ExplainWorkloadRequest, ExplainWorkloadResponse, ListWorkloadsRequest,
-        ListWorkloadsResponse, WatchBackendsRequest, backend_tracker_server::BackendTracker,
+        ListWorkloadsResponse, WatchBackendsRequest, WatchBackendsResponse,
+        backend_tracker_server::{BackendTracker, BackendTrackerServer},
         watch_backends_request,
     },
 };
@@ -12,7 +14,13 @@ use readyline_serve::{Caller, Quota, invalid_argument};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
-use super::{Hub, encode, hub::Refusal, scope::Scope, stream::BackendStream};
+use super::{
+    encode,
+    hub::{Hub, Refusal},
+    scope::Scope,
+    send::{Account, Budgeted, Streamed, streamed},
+    stream::BackendStream,
+};
 use crate::{clock::Clock, core::Explanation, problems::Problems};
 
 /// Five times the streams that one tracker is sized for.
@@ -59,17 +67,23 @@ impl Service {
             nudging,
         }
     }
+
+    pub(crate) fn into_server(self) -> Budgeted<BackendTrackerServer<Self>> {
+        let budget = self.hub.budget().clone();
+        let server = BackendTrackerServer::new(self);
+        Budgeted::new(server.max_decoding_message_size(TRACKER_REQUEST_BYTES), budget)
+    }
 }
 
 #[tonic::async_trait]
 impl BackendTracker for Service {
-    type WatchBackendsStream = BackendStream;
+    type WatchBackendsStream = Streamed<WatchBackendsResponse>;
 
     async fn watch_backends(
         &self,
         request: Request<WatchBackendsRequest>,
-    ) -> Result<Response<BackendStream>, Status> {
-        let caller = Caller::of(&request)?;
+    ) -> Result<Response<Self::WatchBackendsStream>, Status> {
+        let (caller, account) = (Caller::of(&request)?, Account::of(&request)?);
         let scope = match request.into_inner().scope {
             Some(watch_backends_request::Scope::Workload(name)) => {
                 Scope::Workload(workload(&name)?)
@@ -78,8 +92,8 @@ impl BackendTracker for Service {
             None => Scope::Everything,
         };
         caller.check(scope.namespace())?;
-        let place = self.streams.take(&caller, 1)?;
-        Ok(Response::new(BackendStream::new(self.hub.subscribe(scope)?, self.clock, place)))
+        let permit = self.streams.take(&caller, 1)?;
+        Ok(streamed(BackendStream::new(&self.hub, scope, account, self.clock, permit)?))
     }
 
     async fn explain_workload(
@@ -164,18 +178,4 @@ fn namespace(name: String) -> Result<Scope, Status> {
 
 fn workload(name: &str) -> Result<WorkloadName, Status> {
     name.parse().map_err(|error| invalid_argument("workload", error))
-}
-
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::NotSynced(what) => {
-                Self::unavailable(format!("the tracker has not had its {what}"))
-            }
-            Refusal::NotWatched(namespace) => Self::failed_precondition(format!(
-                "the tracker does not watch the namespace {namespace}; see its --namespace"
-            )),
-            Refusal::Draining => Self::unavailable("the tracker is shutting down"),
-        }
-    }
 }

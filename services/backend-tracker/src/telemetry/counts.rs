@@ -15,7 +15,6 @@ use readyline_proto::v1::Reason;
 use crate::{
     TrackerOptions,
     core::{BackendView, Detail, Failure, Outcome, Protocol},
-    outlet::Hub,
 };
 
 const PROTOCOLS: [&str; 3] = ["tcp", "http", "grpc"];
@@ -140,7 +139,6 @@ impl Counts {
         meter: &Meter,
         options: &TrackerOptions,
         mode: &KeyValue,
-        hub: Hub,
     ) {
         type Read = Box<dyn Fn(&Counts, &dyn AsyncInstrument<u64>) + Send + Sync>;
         let counter = |name: &'static str, description: &'static str, read: Read| {
@@ -213,17 +211,6 @@ impl Counts {
             "readyline.budget.limit",
             "The most fast retries a second",
             Box::new(move |_, to| observe_row(to, &limits, "budget", BUDGETS, &[])),
-        );
-        let own = hub.clone();
-        gauge(
-            "readyline.subscribers",
-            "Subscriptions to the tracker's backends",
-            Box::new(move |_, to| to.observe(own.subscribers() as u64, &[])),
-        );
-        counter(
-            "readyline.subscriber.overflows",
-            "Times that a subscriber fell so far behind that it was given a new snapshot",
-            Box::new(move |_, to| to.observe(hub.overflows(), &[])),
         );
     }
 }

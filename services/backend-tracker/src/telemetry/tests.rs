@@ -1,9 +1,10 @@
 //! Plays what the real core put out, on its virtual clock, into telemetry of the test's own.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use clap::{Args, FromArgMatches};
 use opentelemetry::{
+    global::BoxedTracer,
     metrics::MeterProvider,
     trace::{Status, TracerProvider},
 };
@@ -13,11 +14,18 @@ use opentelemetry_sdk::{
     trace::{SdkTracerProvider, SpanData, SpanExporter},
 };
 use prometheus::{Registry, TextEncoder};
+use readyline_proto::v1::Reason;
 
-use super::{journey::MOST_WAITS, *};
-use crate::core::{
-    Freshness, Pod, Source, Sources, Time,
-    testing::{PASS, REFUSED, World, gate, opening_at, pod, ready},
+use super::{Telemetry, start::MAX_WAITS};
+use crate::{
+    TrackerOptions,
+    clock::Clock,
+    core::{
+        Freshness, Pod, Source, Sources, Time,
+        testing::{PASS, REFUSED, World, gate, opening_at, pod, ready},
+    },
+    outlet::Hub,
+    problems::Problems,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -121,7 +129,7 @@ fn a_pod_moves_through_the_gauges_and_leaves_its_times_and_nothing_else() {
     assert_eq!(recorded.value(r#"time_to_routable_seconds_sum{source="pod"}"#), 0.3);
     assert_eq!(recorded.value(r#"time_saved_seconds_sum{mode="on"}"#), 3.2);
     assert_eq!(recorded.value(r#"early_admissions_total{mode="on"}"#), 1.0);
-    assert!(recorded.telemetry.journeys_by_uid.is_empty());
+    assert!(recorded.telemetry.starts_by_uid.is_empty());
 
     world.delete("a");
     assert_eq!(recorded.take(world.run_until(4000)).pods(), [0.0; 5]);
@@ -193,7 +201,7 @@ fn a_crash_loop_makes_one_span_of_bounded_size() {
     let spans = Recorded::new().take(&mut world).spans();
     let starts: Vec<_> = spans.iter().filter(|span| span.name == "start backend").collect();
     let [start] = starts[..] else { panic!("{starts:?}") };
-    assert_eq!((start.events.len(), &start.status), (MOST_WAITS, &Status::Unset));
+    assert_eq!((start.events.len(), &start.status), (MAX_WAITS, &Status::Unset));
     assert_eq!(attribute(start, "readyline.outcome"), "terminating");
 }
 

@@ -10,6 +10,7 @@ mod outlets;
 mod plot;
 mod pod;
 mod rig;
+mod stalled;
 mod streams;
 mod stuck;
 
@@ -51,6 +52,7 @@ enum Work {
     OneChange,
     FanOut,
     IdleStreams,
+    Stalled,
     Changes,
     Starts,
     Stuck,
@@ -73,6 +75,7 @@ impl Scale {
                 Work::OneChange => fleet::one_change(pods, report).await?,
                 Work::FanOut => streams::fan_out(report).await?,
                 Work::IdleStreams => streams::idle(report).await?,
+                Work::Stalled => stalled::measure(report).await?,
                 Work::Changes => curves.push(load::churn(pods, changes, seconds, report).await?),
                 Work::Starts => curves.push(load::starts(starts, seconds / 2, report).await?),
                 Work::Stuck => stuck::measure(report).await?,

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use readyline_proto::WorkloadName;
 
-use super::{Scope, SubscriberId};
+use crate::outlet::scope::Scope;
+
+pub(super) type SubscriberId = u64;
 
 /// Subscribers by what they watch.
 #[derive(Debug, Default)]

@@ -1,14 +1,24 @@
-//! What one subscriber is owed, and how it takes that.
+//! A subscriber's handle on the hub.
 
-use std::{sync::Arc, task::Waker};
+use std::{
+    sync::{Arc, Mutex},
+    task::Waker,
+};
 
-use super::{Hub, MIN_BACKLOG_LIMIT, Refusal, Scope, SubscriberId};
-use crate::{core::BackendView, outlet::backlog::Backlog};
+use readyline_serve::lock;
 
-/// Bounds the time for which one subscriber holds the lock.
-const CHANGES_PER_TURN: usize = 256;
+use super::{
+    audiences::SubscriberId,
+    refusal::Refusal,
+    state::State,
+    subscriber::{Batch, BatchBytes, Coverage, Subscriber},
+};
+use crate::{core::BackendView, outlet::scope::Scope};
 
-/// What a subscriber is to be sent next.
+/// About 250 changes, which bounds the time for which one subscriber holds the lock.
+const CHANGE_BYTES_PER_TURN: usize = 64 << 10;
+
+/// What one of the tracker's own subscribers is to take in next.
 #[derive(Debug)]
 pub(in crate::outlet) enum Delivery {
     Snapshot { views: Vec<Arc<BackendView>>, stale: bool },
@@ -16,76 +26,53 @@ pub(in crate::outlet) enum Delivery {
     Staleness(bool),
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Subscriber {
-    /// `None` while it is owed a snapshot, which will hold every change so far.
-    backlog: Option<Backlog>,
-    backlog_limit: usize,
-    told_stale: bool,
-    /// Its snapshot could not speak for declared backends. It hears of them in the next one, and
-    /// not before, when those that it still routes to may not have been probed yet.
-    pods_only: bool,
-    waker: Option<Waker>,
-}
-
-/// A place in the hub, given up on drop.
+/// Unsubscribes on drop.
 #[derive(Debug)]
 pub(in crate::outlet) struct Subscription {
-    pub(super) hub: Hub,
+    pub(super) state: Arc<Mutex<State>>,
     pub(super) id: SubscriberId,
     pub(super) scope: Scope,
 }
 
-impl Subscriber {
-    /// Returns whether this change made its backlog outgrow a snapshot.
-    pub(super) fn note(&mut self, view: &Arc<BackendView>) -> bool {
-        if self.pods_only && !view.is_pod() {
-            return false;
-        }
-        self.backlog.iter_mut().for_each(|backlog| backlog.push(view));
-        self.wake();
-        self.backlog.take_if(|backlog| backlog.len() > self.backlog_limit).is_some()
-    }
-
-    pub(super) fn wake(&mut self) {
-        if let Some(waker) = self.waker.take() {
-            waker.wake();
-        }
-    }
-}
-
 impl Subscription {
-    /// The next thing to send. With `Ok(None)`, `waker` is woken once there may be something.
+    /// The next thing to take in, with a snapshot in one piece. With `Ok(None)`, `waker` is woken
+    /// once there may be something.
     pub(in crate::outlet) fn poll(&self, waker: &Waker) -> Result<Option<Delivery>, Refusal> {
-        let mut state = self.hub.lock();
-        let freshness = state.freshness(&self.scope)?;
-        let stale = !freshness.is_current();
-        // A single workload is answered without the store only if it is made of Pods.
-        let pods_only = state.sources.lacks_declared() && !matches!(self.scope, Scope::Workload(_));
-        let is_owed = |s: &Subscriber| s.backlog.is_none() || (s.pods_only && !pods_only);
-        let is_owed_snapshot = state.subscribers.get(&self.id).is_some_and(is_owed);
-        let snapshot = (is_owed_snapshot && freshness.has_synced())
-            .then(|| state.snapshot(&self.scope))
-            .flatten();
-        let subscriber = state.subscribers.entry(self.id).or_default();
+        let bytes = BatchBytes { snapshot: usize::MAX, changes: CHANGE_BYTES_PER_TURN };
+        Ok(self.next_batch(waker, bytes)?.and_then(|batch| match batch {
+            Batch::Snapshot { views, stale, .. } => Some(Delivery::Snapshot { views, stale }),
+            Batch::Changes(views) => Some(Delivery::Changes(views)),
+            Batch::Staleness(stale) => Some(Delivery::Staleness(stale)),
+            // Only a remote client is evicted.
+            Batch::Evicted => None,
+        }))
+    }
 
-        if let Some(views) = snapshot {
-            subscriber.backlog = Some(Backlog::default());
-            subscriber.backlog_limit = views.len().max(MIN_BACKLOG_LIMIT);
-            (subscriber.told_stale, subscriber.pods_only) = (stale, pods_only);
-            return Ok(Some(Delivery::Snapshot { views, stale }));
-        }
-        let stale = stale || subscriber.pods_only;
-        if let Some(backlog) = &mut subscriber.backlog {
-            if backlog.len() > 0 {
-                return Ok(Some(Delivery::Changes(backlog.take(CHANGES_PER_TURN))));
+    /// As [`Self::poll`], but no more than fills one message of about `message_bytes`.
+    pub(in crate::outlet) fn poll_message(
+        &self,
+        waker: &Waker,
+        message_bytes: usize,
+    ) -> Result<Option<Batch>, Refusal> {
+        self.next_batch(waker, BatchBytes { snapshot: message_bytes, changes: message_bytes })
+    }
+
+    fn next_batch(&self, waker: &Waker, bytes: BatchBytes) -> Result<Option<Batch>, Refusal> {
+        let state = &mut *lock(&self.state);
+        let freshness = state.freshness(&self.scope)?;
+        let waiting = state.subscribers.get(self.id).filter(|own| own.wants_snapshot());
+        let coverage = waiting.map_or(Coverage::Nothing, |subscriber| {
+            state.coverage(&self.scope, &freshness, subscriber.has_pods_only())
+        });
+        let batch = state.subscribers.modify(self.id, |subscriber| {
+            let stale = !freshness.is_current();
+            let batch = subscriber.next_batch(&state.backends, &self.scope, coverage, stale, bytes);
+            if batch.is_none() {
+                subscriber.wake_later(waker);
             }
-            if std::mem::replace(&mut subscriber.told_stale, stale) != stale {
-                return Ok(Some(Delivery::Staleness(stale)));
-            }
-        }
-        subscriber.waker = Some(waker.clone());
-        Ok(None)
+            batch
+        });
+        Ok(batch.flatten())
     }
 
     /// Counts from 1, over all subscriptions ever made.
@@ -94,19 +81,14 @@ impl Subscription {
     }
 
     pub(in crate::outlet) fn is_stale(&self) -> bool {
-        self.hub.is_stale(&self.scope).unwrap_or(true) || self.has_pods_only()
-    }
-
-    /// Whether its latest snapshot left declared backends out.
-    pub(in crate::outlet) fn has_pods_only(&self) -> bool {
-        self.hub.lock().subscribers.get(&self.id).is_some_and(|subscriber| subscriber.pods_only)
+        let state = lock(&self.state);
+        !state.freshness(&self.scope).is_ok_and(|freshness| freshness.is_current())
+            || state.subscribers.get(self.id).is_some_and(Subscriber::has_pods_only)
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut state = self.hub.lock();
-        state.subscribers.remove(&self.id);
-        state.audiences.leave(&self.scope, self.id);
+        lock(&self.state).subscribers.remove(&self.scope, self.id);
     }
 }

@@ -12,14 +12,14 @@ use futures_util::FutureExt;
 use readyline_proto::v1::Port;
 use readyline_serve::{Caller, Quota, lock};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::resources::{self, Resource, Target};
 use crate::{
     core::{BackendView, Uid},
     outlet::{
-        Hub,
-        hub::{Delivery, Subscription},
+        hub::{Delivery, Hub, Subscription},
         scope::Scope,
     },
 };
@@ -33,14 +33,28 @@ pub(super) type Latest = Option<Arc<Resource>>;
 #[derive(Clone, Debug)]
 pub(super) struct Assignments {
     hub: Hub,
-    places: Quota,
+    quota: Quota,
     by_name: Arc<Mutex<HashMap<Arc<str>, watch::Sender<Latest>>>>,
+    task_died: CancellationToken,
 }
 
 impl Assignments {
     pub(super) fn new(hub: Hub) -> Self {
-        let places = Quota::new(MAX_ASSIGNMENTS, "distinct xDS assignments");
-        Self { hub, places, by_name: Arc::default() }
+        let quota = Quota::new(MAX_ASSIGNMENTS, "distinct xDS assignments");
+        Self { hub, quota, by_name: Arc::default(), task_died: CancellationToken::new() }
+    }
+
+    pub(super) fn task_died(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.task_died.clone().cancelled_owned()
+    }
+
+    /// If `task` does not run to its end, [`Self::task_died`] resolves.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let guard = self.task_died.clone().drop_guard();
+        tokio::spawn(async move {
+            task.await;
+            guard.disarm();
+        });
     }
 
     /// The assignment is kept for as long as anyone holds a receiver of it, and counts against the
@@ -55,13 +69,13 @@ impl Assignments {
         if let Some(sender) = by_name.get(name) {
             return Ok(sender.subscribe());
         }
-        let place = self.places.take(caller, 1)?;
+        let permit = self.quota.take(caller, 1)?;
         let subscription = self.hub.subscribe(Scope::Workload(target.workload))?;
         let (sender, receiver) = watch::channel(None);
         by_name.insert(name.clone(), sender.clone());
         let members = Members { port: target.port, ..Members::default() };
-        let keep = self.clone().keep(name.clone(), subscription, members, sender);
-        tokio::spawn(keep.map(|()| drop(place)));
+        let updates = self.clone().publish_updates(name.clone(), subscription, members, sender);
+        self.spawn(updates.map(|()| drop(permit)));
         Ok(receiver)
     }
 
@@ -70,7 +84,8 @@ impl Assignments {
         self.by_name.lock().unwrap().len()
     }
 
-    async fn keep(
+    /// Runs until no client follows `name`.
+    async fn publish_updates(
         self,
         name: Arc<str>,
         subscription: Subscription,
@@ -140,8 +155,8 @@ impl Members {
     /// Returns whether the backend's routable address is not what it was.
     fn put(&mut self, view: &BackendView) -> bool {
         let identity = &view.identity;
-        let place = identity.address().zip(Port::select(&identity.ports, self.port.as_deref()));
-        let new = place.filter(|_| view.status.is_ready()).map(SocketAddr::from);
+        let endpoint = identity.address().zip(Port::select(&identity.ports, self.port.as_deref()));
+        let new = endpoint.filter(|_| view.status.is_ready()).map(SocketAddr::from);
         let old = match new {
             Some(address) => self.address_by_uid.insert(identity.uid.clone(), address),
             None => self.address_by_uid.remove(&identity.uid),

@@ -1,11 +1,6 @@
 //! The names that clients ask for, and the Envoy resources that they stand for.
 
-use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    net::SocketAddr,
-    str::FromStr,
-    sync::Arc,
-};
+use std::{net::SocketAddr, str::FromStr, sync::Arc};
 
 use envoy_types::pb::{
     envoy::{
@@ -41,6 +36,7 @@ use envoy_types::pb::{
 use opentelemetry::KeyValue;
 use prost::Message;
 use readyline_proto::WorkloadName;
+use sha2::{Digest, Sha256};
 use tonic::Status;
 
 const CONNECTION_MANAGER: &str = "type.googleapis.com/\
@@ -104,7 +100,7 @@ impl FromStr for Target {
 /// An encoded resource.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Resource {
-    /// A digest of the content, so that it means the same on every stream and replica.
+    /// The start of the content's SHA-256, so that every stream, replica and build agrees on it.
     pub(super) version: u64,
     pub(super) encoded: Vec<u8>,
 }
@@ -112,7 +108,8 @@ pub(super) struct Resource {
 impl Resource {
     fn of(message: &impl Message) -> Arc<Self> {
         let encoded = message.encode_to_vec();
-        let version = BuildHasherDefault::<DefaultHasher>::default().hash_one(&encoded);
+        let digest = Sha256::digest(&encoded);
+        let version = u64::from_be_bytes(std::array::from_fn(|index| digest[index]));
         Arc::new(Self { version, encoded })
     }
 }

@@ -6,7 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use envoy_types::pb::{
@@ -27,8 +27,29 @@ const ASSIGNMENT_RESPONSE_BYTES: usize = 1 << 20;
 const WILDCARD: &str = "*";
 
 pub(super) type Name = Arc<str>;
+
+/// What a name is answered with.
+#[derive(Clone, Debug)]
+pub(super) enum Answer {
+    Own(Arc<Resource>),
+    /// An assignment. The reference is weak so that a stalled client keeps no old version alive.
+    Shared(Weak<Resource>),
+    Refused(Status),
+}
+
 /// A resource, or why a name will never have one.
-pub(super) type Answer = Result<Arc<Resource>, Status>;
+type Content = Result<Arc<Resource>, Status>;
+
+impl Answer {
+    /// `None` if a newer version has replaced it, which the session will be given next.
+    fn content(&self) -> Option<Content> {
+        match self {
+            Self::Own(resource) => Some(Ok(resource.clone())),
+            Self::Shared(resource) => resource.upgrade().map(Ok),
+            Self::Refused(status) => Some(Err(status.clone())),
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Session {
@@ -67,8 +88,8 @@ struct Slot {
     is_owed: bool,
 }
 
-fn version(answer: &Answer) -> u64 {
-    answer.as_ref().map_or(0, |resource| resource.version)
+fn version(content: &Content) -> u64 {
+    content.as_ref().map_or(0, |resource| resource.version)
 }
 
 impl Session {
@@ -129,7 +150,7 @@ impl Session {
         subscribed.reconcile(kind)
     }
 
-    /// Offers each new name to `resolve`, which returns whether it has taken it in hand.
+    /// Offers each new name to `resolve`, which returns false to be offered it again later.
     pub(super) fn resolve(
         &mut self,
         kind: Kind,
@@ -158,6 +179,15 @@ impl Session {
         subscribed.by_name.contains_key(name) && !subscribed.unresolved.contains(name)
     }
 
+    /// The names of `kind` that the client wants, outright or through its wildcard.
+    pub(super) fn names(&self, kind: Kind) -> impl Iterator<Item = &Name> {
+        self.by_kind[kind as usize].by_name.keys()
+    }
+
+    pub(super) fn has_name(&self, kind: Kind, name: &str) -> bool {
+        self.by_kind[kind as usize].by_name.contains_key(name)
+    }
+
     pub(super) fn subscriptions(&self) -> usize {
         self.by_kind.iter().map(|subscribed| subscribed.by_name.len()).sum()
     }
@@ -168,29 +198,29 @@ impl Session {
     }
 
     pub(super) fn poll_response(&mut self, now: Instant) -> Option<DiscoveryResponse> {
-        let (kind, names) = Kind::ALL.into_iter().find_map(|kind| {
+        let (kind, contents) = Kind::ALL.into_iter().find_map(|kind| {
             let subscribed = self.of(kind);
-            let names = match kind {
+            let contents = match kind {
                 _ if subscribed.awaited.is_some() => None,
                 Kind::Assignment => subscribed.take_owed(),
                 Kind::Cluster | Kind::Listener => subscribed.take_whole_set(),
             };
-            Some((kind, names?))
+            Some((kind, contents?))
         })?;
         if kind == Kind::Cluster {
-            self.warm(&names);
+            self.warm(&contents);
         }
         self.responses += 1;
         let nonce = self.responses.to_string();
         let subscribed = self.of(kind);
         subscribed.awaited = Some((nonce.clone(), now));
-        Some(DiscoveryResponse { nonce, ..subscribed.respond(kind, &names) })
+        Some(DiscoveryResponse { nonce, ..subscribed.respond(kind, contents) })
     }
 
     /// Envoy does not use a Cluster that is new to it, or changed, until an assignment follows it,
     /// even one that it already has.
-    fn warm(&mut self, clusters: &[Name]) {
-        for name in clusters {
+    fn warm(&mut self, clusters: &[(Name, Content)]) {
+        for (name, _) in clusters {
             if self.of(Kind::Cluster).by_name[name].sent.is_none()
                 && let Some(slot) = self.of(Kind::Assignment).by_name.get_mut(name)
                 && let Some(answer) = slot.answer.clone()
@@ -225,40 +255,42 @@ impl Subscribed {
     }
 
     /// To leave a Listener or Cluster out is to delete it, so they go all together or not yet.
-    fn take_whole_set(&mut self) -> Option<Vec<Name>> {
+    fn take_whole_set(&mut self) -> Option<Vec<(Name, Content)>> {
         let is_complete =
             self.unresolved.is_empty() && !matches!(self.wildcard, Some(Wildcard::Unknown));
+        let content =
+            |(name, slot): (&Name, &Slot)| Some((name.clone(), slot.answer.as_ref()?.content()?));
         (is_complete && std::mem::take(&mut self.owes_whole_set))
-            .then(|| self.by_name.keys().cloned().collect())
+            .then(|| self.by_name.iter().filter_map(content).collect())
     }
 
-    fn take_owed(&mut self) -> Option<Vec<Name>> {
-        let (mut names, mut bytes) = (Vec::new(), 0);
+    fn take_owed(&mut self) -> Option<Vec<(Name, Content)>> {
+        let (mut contents, mut bytes) = (Vec::new(), 0);
         while bytes < ASSIGNMENT_RESPONSE_BYTES
             && let Some(name) = self.owed.pop_front()
             && let Some(slot) = self.by_name.get_mut(&name)
         {
             slot.is_owed = false;
-            if let Some(answer) = slot.answer.as_ref().filter(|a| Some(version(a)) != slot.sent) {
-                bytes += answer.as_ref().map_or(0, |resource| resource.encoded.len());
-                names.push(name);
+            let content = slot.answer.as_ref().and_then(Answer::content);
+            if let Some(content) = content.filter(|content| Some(version(content)) != slot.sent) {
+                bytes += content.as_ref().map_or(0, |resource| resource.encoded.len());
+                contents.push((name, content));
             }
         }
-        (!names.is_empty()).then_some(names)
+        (!contents.is_empty()).then_some(contents)
     }
 
-    fn respond(&mut self, kind: Kind, names: &[Name]) -> DiscoveryResponse {
+    fn respond(&mut self, kind: Kind, contents: Vec<(Name, Content)>) -> DiscoveryResponse {
         let type_url = kind.type_url().to_owned();
         let mut response = DiscoveryResponse::default();
-        for name in names {
-            let Some(slot) = self.by_name.get_mut(name) else { continue };
-            slot.sent = slot.answer.as_ref().map(version);
-            match &slot.answer {
-                Some(Ok(resource)) => response
+        for (name, content) in contents {
+            let Some(slot) = self.by_name.get_mut(&name) else { continue };
+            slot.sent = Some(version(&content));
+            match content {
+                Ok(resource) => response
                     .resources
                     .push(Any { type_url: type_url.clone(), value: resource.encoded.clone() }),
-                Some(Err(status)) => response.resource_errors.push(resource_error(name, status)),
-                None => {}
+                Err(status) => response.resource_errors.push(resource_error(&name, &status)),
             }
         }
         let version = self.by_name.values().filter_map(|slot| slot.sent).fold(0, u64::wrapping_add);

@@ -27,16 +27,16 @@ use tonic::{Code, Status};
 
 use super::{
     Ads,
-    conversation::{Conversation, REPLY_PATIENCE, SYNC_PATIENCE},
     resources::Kind::{self, Assignment as Eds, Cluster as Cds, Listener as Lds},
     session::MAX_NAMES,
+    stream::{ACK_TIMEOUT, AdsStream, SYNC_TIMEOUT},
 };
 use crate::{
     core::{BackendView, Freshness, Source, Sources, Time},
     outlet::{
         Hub,
         tests::hub_with_pods,
-        tests::{synced_hub, view},
+        tests::{pod, synced_hub, view},
     },
 };
 
@@ -53,7 +53,7 @@ impl Client {
         let (requests, received) = mpsc::unbounded_channel();
         let received = UnboundedReceiverStream::new(received).boxed();
         let responses =
-            Conversation::new(ads.0.clone(), Caller::UNRESTRICTED, received).unwrap().responses();
+            AdsStream::new(ads.0.clone(), Caller::UNRESTRICTED, received).unwrap().responses();
         Self { requests, responses, names: <_>::default(), nonces: <_>::default(), node: None }
     }
 
@@ -284,6 +284,84 @@ async fn versions_are_the_same_on_every_replica() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_version_is_the_start_of_the_sha256_of_its_resource() {
+    let mut client = Client::of(&serving().1);
+    client.ask(Eds, &["shop/web"]);
+    // printf '\n\bshop/web' | sha256sum
+    assert_eq!(client.read().await.unwrap().1.version_info, "1c501324b209da96");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_task_of_an_assignment_is_reported_and_its_normal_end_is_not() {
+    let (_hub, ads) = serving();
+    let mut client = Client::of(&ads);
+    client.ask(Eds, &["shop/web"]);
+    client.heard().await;
+    drop(client);
+    assert!(timeout(Duration::from_secs(1), ads.task_died()).await.is_err());
+    assert_eq!(ads.0.assignments.len(), 0);
+
+    ads.0.assignments.spawn(async { panic!("a bug") });
+    assert!(timeout(Duration::from_secs(1), ads.task_died()).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_client_keeps_no_old_assignment_alive() {
+    let (hub, ads) = serving();
+    let (mut stalled, name) = (Client::of(&ads), Arc::from("shop/web"));
+    stalled.ask(Eds, &["shop/web"]);
+    stalled.heard().await;
+    let latest = ads.0.assignments.follow(&name, name.parse().unwrap(), &Caller::UNRESTRICTED);
+    let mut latest = latest.unwrap();
+    let old = Arc::downgrade(latest.borrow().as_ref().unwrap());
+    hub.update(ready("shop/web", 1));
+    latest.changed().await.unwrap();
+    assert_eq!(old.strong_count(), 0);
+    assert_eq!(stalled.heard().await, ["Assignment[shop/web=1:80]"]);
+}
+
+fn returning_wildcard_client(ads: &Ads) -> Client {
+    let client = Client::of(ads);
+    let (type_url, version_info) = (Cds.type_url().into(), "of another tracker".into());
+    let request = DiscoveryRequest { type_url, version_info, ..DiscoveryRequest::default() };
+    client.requests.send(Ok(request)).unwrap();
+    client
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_returning_wildcard_client_hears_of_pods_without_the_store_and_loses_no_cluster() {
+    let hub = hub_with_pods();
+    hub.set_freshness(Source::Pods(0), Freshness::Current);
+    hub.update(pod("shop/web", "a", Reason::KubernetesReady));
+    let mut client = returning_wildcard_client(&Ads::new(hub.clone()));
+    assert_eq!(client.heard().await, [""; 0]);
+    client.ask(Eds, &["shop/vm", "shop/vm:grpc"]);
+    assert_eq!(client.heard().await, ["Cluster[shop/vm shop/web]"]);
+
+    hub.set_freshness(Source::Store, Freshness::Current);
+    assert!(client.heard().await.contains(&"Cluster[shop/web]".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unsettled_workload_joins_a_wildcard_once_settled_unless_the_client_has_it() {
+    let (hub, ads) = serving();
+    let vm = || Arc::new("shop/vm".parse().unwrap());
+    hub.unsettle(vm());
+    hub.update(view("shop/vm", "vm", Reason::Probing));
+    hub.update(pod("shop/web", "a", Reason::KubernetesReady));
+    assert_eq!(returning_wildcard_client(&ads).heard().await, ["Cluster[shop/vm shop/web]"]);
+    let mut new = Client::of(&ads);
+    new.ask(Cds, &[""; 0]);
+    assert_eq!(new.heard().await, ["Cluster[shop/web]"]);
+    hub.settle(&vm());
+    assert_eq!(new.heard().await, ["Cluster[shop/vm shop/web]"]);
+
+    hub.unsettle(vm());
+    hub.update(pod("shop/cart", "b", Reason::KubernetesReady));
+    assert_eq!(new.heard().await, ["Cluster[shop/cart shop/vm shop/web]"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_tracker_that_has_not_synced_says_nothing_and_then_sends_the_client_on() {
     let hub = Hub::new(Arc::default());
     let ads = Ads::new(hub.clone());
@@ -291,7 +369,7 @@ async fn a_tracker_that_has_not_synced_says_nothing_and_then_sends_the_client_on
     let began = tokio::time::Instant::now();
     Kind::ALL.into_iter().for_each(|kind| early.ask(kind, &["shop/web"]));
     assert_eq!(early.ending().await.code(), Code::Unavailable);
-    assert_eq!(began.elapsed(), SYNC_PATIENCE);
+    assert_eq!(began.elapsed(), SYNC_TIMEOUT);
 
     let mut client = Client::of(&ads);
     client.ask(Cds, &[""; 0]);
@@ -302,7 +380,7 @@ async fn a_tracker_that_has_not_synced_says_nothing_and_then_sends_the_client_on
     assert_eq!(client.heard().await, ["Cluster[shop/web]", "Assignment[shop/web=1:80]"]);
 
     hub.set_freshness(Source::Store, Freshness::Lost("lost".into()));
-    tokio::time::advance(SYNC_PATIENCE).await;
+    tokio::time::advance(SYNC_TIMEOUT).await;
     assert_eq!(client.heard().await, [""; 0]);
     hub.drain();
     assert_eq!(client.ending().await.code(), Code::Unavailable);
@@ -314,14 +392,11 @@ async fn without_the_store_a_wildcard_has_pods_alone_unless_that_would_delete_cl
     hub.set_freshness(Source::Pods(0), Freshness::Current);
     hub.set_freshness(Source::Store, Freshness::Failing("refused".into()));
     hub.update(ready("shop/web", 1));
-    let [mut new, mut returning] = [(); 2].map(|()| Client::of(&Ads::new(hub.clone())));
+    let ads = Ads::new(hub);
+    let mut new = Client::of(&ads);
     new.ask(Cds, &[""; 0]);
     assert_eq!(new.heard().await, ["Cluster[shop/web]"]);
-
-    let (type_url, version_info) = (Cds.type_url().into(), "of another tracker".into());
-    let request = DiscoveryRequest { type_url, version_info, ..DiscoveryRequest::default() };
-    returning.requests.send(Ok(request)).unwrap();
-    assert_eq!(returning.ending().await.code(), Code::Unavailable);
+    assert_eq!(returning_wildcard_client(&ads).ending().await.code(), Code::Unavailable);
 }
 
 #[tokio::test(start_paused = true)]
@@ -339,7 +414,7 @@ async fn a_client_that_never_acknowledges_gets_one_response_and_delays_nobody() 
     hub.update(ready("shop/web", 1));
     assert_eq!(good.heard().await, ["Assignment[shop/web=1:80]"]);
     assert_eq!(mute.ending().await.code(), Code::DeadlineExceeded);
-    assert_eq!(began.elapsed(), REPLY_PATIENCE);
+    assert_eq!(began.elapsed(), ACK_TIMEOUT);
 }
 
 #[tokio::test(start_paused = true)]

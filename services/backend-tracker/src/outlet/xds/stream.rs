@@ -1,7 +1,7 @@
 //! One client's stream: joins its session to the hub and the shared assignments. It has no task or
 //! queue of its own; the transport polls it when the client can take more.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use envoy_types::pb::{
     envoy::{
@@ -24,40 +24,48 @@ use tokio_stream::{StreamMap, wrappers::WatchStream};
 use tonic::Status;
 
 use super::{
-    Shared,
     assignments::Latest,
     resources::{self, Kind, Target},
-    session::{MAX_NAMES, Name, Session},
+    session::{Answer, MAX_NAMES, Name, Session},
+    shared::Shared,
 };
-use crate::outlet::{Hub, hub::Refusal, scope::Scope};
+use crate::{
+    core::FIRST_SYNC,
+    outlet::{
+        hub::{Hub, Refusal},
+        scope::Scope,
+    },
+};
 
 /// Envoy holds a reply back while Clusters warm, which takes 15 s at most by default.
-pub(super) const REPLY_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const ACK_TIMEOUT: Duration = Duration::from_secs(60);
 /// A tracker that is starting usually syncs well within this. One that does not ends the stream, so
 /// that the client tries another replica before its own 15 s for a resource are up.
-pub(super) const SYNC_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much of a client's own text is logged.
 const LOGGED_CHARACTERS: usize = 500;
 
 pub(super) type Requests = BoxStream<'static, Result<DiscoveryRequest, Status>>;
 
-pub(super) struct Conversation {
+pub(super) struct AdsStream {
     shared: Arc<Shared>,
     caller: Caller,
     requests: Requests,
     session: Session,
     assignments: StreamMap<Name, WatchStream<Latest>>,
-    standing: watch::Receiver<()>,
+    freshness: watch::Receiver<()>,
     workloads: watch::Receiver<()>,
     /// Only the first request is sure to say who the client is.
     peer: Option<Peer>,
-    /// If so, an answer that left out the declared workloads would delete theirs.
-    came_with_clusters: Option<bool>,
+    /// Whether its first request for Clusters had a version, and so it has some from an earlier
+    /// stream. A response deletes every Cluster that it does not list.
+    connected_with_clusters: Option<bool>,
     /// Since when an answer has waited for the tracker to sync, and for what.
     unsynced: Option<(Instant, Refusal)>,
-    complaints: u64,
-    _stream_place: Permits,
-    name_places: Permits,
+    /// How many warnings this stream has given cause for, logged or not.
+    warnings: u64,
+    _stream_permit: Permits,
+    name_permits: Permits,
 }
 
 struct Peer {
@@ -67,24 +75,24 @@ struct Peer {
 }
 
 /// What can be said of one name.
-enum Finding {
+enum Lookup {
     Served(Target),
     Refused(Status),
     /// Nothing, until the tracker has synced.
     Unsynced(Refusal),
 }
 
-impl Conversation {
+impl AdsStream {
     pub(super) fn new(
         shared: Arc<Shared>,
         caller: Caller,
         requests: Requests,
     ) -> Result<Self, Status> {
-        let place = shared.streams.take(&caller, 1)?;
-        let name_places = shared.subscriptions.take(&caller, 0)?;
+        let permit = shared.streams.take(&caller, 1)?;
+        let name_permits = shared.subscriptions.take(&caller, 0)?;
         shared.open_streams.add(1, &[]);
         Ok(Self {
-            standing: shared.hub.freshness_changes(),
+            freshness: shared.hub.freshness_changes(),
             workloads: shared.hub.workload_changes(),
             shared,
             caller,
@@ -92,25 +100,23 @@ impl Conversation {
             session: Session::default(),
             assignments: StreamMap::new(),
             peer: None,
-            came_with_clusters: None,
+            connected_with_clusters: None,
             unsynced: None,
-            complaints: 0,
-            _stream_place: place,
-            name_places,
+            warnings: 0,
+            _stream_permit: permit,
+            name_permits,
         })
     }
 
     pub(super) fn responses(self) -> BoxStream<'static, Result<DiscoveryResponse, Status>> {
-        let next = async |mut conversation: Self| {
-            Ok(conversation.next().await?.map(|response| (response, conversation)))
-        };
+        let next = async |mut own: Self| Ok(own.next().await?.map(|response| (response, own)));
         stream::try_unfold(self, next).boxed()
     }
 
     /// `None` once the client has closed its side.
     async fn next(&mut self) -> Result<Option<DiscoveryResponse>, Status> {
         loop {
-            if self.standing.has_changed().unwrap_or(true) {
+            if self.freshness.has_changed().unwrap_or(true) {
                 // A stream that always has something to send must notice a drain too.
                 self.shared.hub.check_running()?;
             }
@@ -120,20 +126,20 @@ impl Conversation {
             if let Some(response) = self.session.poll_response(Instant::now()) {
                 return Ok(Some(response));
             }
-            let replies_by = self.session.awaits_since().map(|since| since + REPLY_PATIENCE);
-            let syncs_by = self.unsynced.as_ref().map(|(since, _)| *since + SYNC_PATIENCE);
+            let replies_by = self.session.awaits_since().map(|since| since + ACK_TIMEOUT);
+            let syncs_by = self.unsynced.as_ref().map(|(since, _)| *since + SYNC_TIMEOUT);
             tokio::select! {
                 request = self.requests.next() => match request {
                     Some(request) => self.take_request(request?)?,
                     None => return Ok(None),
                 },
                 Some((name, latest)) = self.assignments.next() => self.take_assignment(&name, latest),
-                _ = self.standing.changed() => self.look_up(false)?,
+                _ = self.freshness.changed() => self.look_up(true)?,
                 _ = self.workloads.changed(), if self.session.has_wildcard(Kind::Cluster) => {
                     self.look_up(true)?;
                 }
                 () = until(replies_by) => return Err(Status::deadline_exceeded(format!(
-                    "a response was not acknowledged within {} s", REPLY_PATIENCE.as_secs()
+                    "a response was not acknowledged within {} s", ACK_TIMEOUT.as_secs()
                 ))),
                 () = until(syncs_by) => {
                     return Err(self.unsynced.take().map_or(Refusal::Draining, |(_, why)| why).into());
@@ -144,7 +150,7 @@ impl Conversation {
 
     fn take_assignment(&mut self, name: &Name, latest: Latest) {
         if let Some(resource) = latest {
-            self.session.answer(Kind::Assignment, name, Ok(resource));
+            self.session.answer(Kind::Assignment, name, Answer::Shared(Arc::downgrade(&resource)));
         }
     }
 
@@ -154,69 +160,90 @@ impl Conversation {
             self.peer = Some(Peer::of(node.unwrap_or_default())?);
         }
         let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.type_url() == type_url) else {
-            self.complain("an xDS client asks for a type that is not served", &type_url, "");
+            self.warn("an xDS client asks for a type that is not served", &type_url, "");
             return Ok(());
         };
         if kind == Kind::Cluster {
-            self.came_with_clusters.get_or_insert(!request.version_info.is_empty());
+            self.connected_with_clusters.get_or_insert(!request.version_info.is_empty());
         }
         let is_reply = self.session.handle_request(kind, resource_names, &response_nonce)?;
         if let Some(error) = request.error_detail.filter(|_| is_reply) {
             self.shared.nacks.add(1, &[kind.label()]);
-            self.complain("an xDS client refused a response", kind.name(), &error.message);
+            self.warn("an xDS client refused a response", kind.name(), &error.message);
         }
         let dropped = self.assignments.keys().filter(|name| !self.session.follows(name));
         for name in dropped.cloned().collect::<Vec<Name>>() {
             self.assignments.remove(&name);
         }
-        self.look_up(false)
+        // Until the store has synced, the wildcard includes the assignments that the client names.
+        self.look_up(kind == Kind::Assignment && self.shared.hub.sources().lacks_declared())
+    }
+
+    /// The Clusters that a wildcard stands for now.
+    fn wildcard_clusters(&self, scope: &Scope) -> Result<Vec<Name>, Refusal> {
+        let (hub, session) = (&self.shared.hub, &self.session);
+        let is_returning = self.connected_with_clusters == Some(true);
+        // Read before the workloads, which are then no older than this.
+        let lacks_declared = hub.sources().lacks_declared();
+        // Envoy takes no traffic until each of its first Clusters has an assignment, so one whose
+        // declared backends are still being probed is added later.
+        let workloads = hub.workload_names(scope, MAX_NAMES + 1, |workload| {
+            is_returning || session.has_name(Kind::Cluster, &workload.to_string())
+        })?;
+        let mut names: BTreeSet<Name> = workloads.iter().map(|w| w.to_string().into()).collect();
+        if is_returning && lacks_declared {
+            // The client may have Clusters of declared workloads, which the tracker does not know
+            // yet and must not delete. It asks for an assignment for each, so those are kept.
+            let mut kept = session.names(Kind::Assignment).peekable();
+            kept.peek().ok_or_else(|| Refusal::NotSynced(FIRST_SYNC.to_owned()))?;
+            names.extend(
+                kept.filter(|name| name.parse().is_ok_and(|w| scope.contains(&w))).cloned(),
+            );
+        }
+        Ok(names.into_iter().collect())
     }
 
     /// Finds what can be said of the names that have no answer yet.
-    fn look_up(&mut self, workloads_changed: bool) -> Result<(), Status> {
+    fn look_up(&mut self, wildcard_changed: bool) -> Result<(), Status> {
         let Shared { hub, assignments, .. } = &*self.shared;
         hub.check_running()?;
         let mut unsynced: Option<Refusal> = None;
 
         // Listeners are made for gRPC clients when they name them; Envoy has no use for any.
         self.session.set_wildcard(Kind::Listener, Vec::new())?;
-        if (workloads_changed || self.session.lacks_wildcard(Kind::Cluster))
+        if self.session.has_wildcard(Kind::Cluster)
+            && (wildcard_changed || self.session.lacks_wildcard(Kind::Cluster))
             && let Some(peer) = &self.peer
         {
             self.caller.check(peer.scope.namespace())?;
-            match hub.workload_names(
-                &peer.scope,
-                MAX_NAMES + 1,
-                self.came_with_clusters == Some(true),
-            ) {
-                Ok(names) => {
-                    let names = names.iter().map(|name| name.to_string().into()).collect();
-                    self.session.set_wildcard(Kind::Cluster, names)?;
-                }
+            match self.wildcard_clusters(&peer.scope) {
+                Ok(names) => self.session.set_wildcard(Kind::Cluster, names)?,
                 Err(refusal @ Refusal::NotSynced(_)) => unsynced = Some(refusal),
                 Err(refusal) => return Err(refusal.into()),
             }
         }
-        self.name_places.resize(self.session.subscriptions())?;
+        self.name_permits.resize(self.session.subscriptions())?;
 
         let mut refused: Option<(Name, Status)> = None;
         for kind in Kind::ALL {
             self.session.resolve(kind, |session, name| {
-                match (kind, find(hub, &self.caller, name)?) {
-                    (_, Finding::Unsynced(refusal)) => {
+                match (kind, look_up_name(hub, &self.caller, name)?) {
+                    (_, Lookup::Unsynced(refusal)) => {
                         unsynced = Some(refusal);
                         return Ok(false);
                     }
                     // A client's other targets share the stream, so one bad name must not end it.
-                    (_, Finding::Refused(status)) => {
-                        session.answer(kind, name, Err(status.clone()));
+                    (_, Lookup::Refused(status)) => {
+                        session.answer(kind, name, Answer::Refused(status.clone()));
                         refused = Some((name.clone(), status));
                     }
                     (Kind::Listener, _) => {
-                        session.answer(kind, name, Ok(resources::listener(name)))
+                        session.answer(kind, name, Answer::Own(resources::listener(name)))
                     }
-                    (Kind::Cluster, _) => session.answer(kind, name, Ok(resources::cluster(name))),
-                    (Kind::Assignment, Finding::Served(target)) => {
+                    (Kind::Cluster, _) => {
+                        session.answer(kind, name, Answer::Own(resources::cluster(name)))
+                    }
+                    (Kind::Assignment, Lookup::Served(target)) => {
                         let latest =
                             WatchStream::new(assignments.follow(name, target, &self.caller)?);
                         self.assignments.insert(name.clone(), latest);
@@ -228,27 +255,23 @@ impl Conversation {
         let since = self.unsynced.take().map_or_else(Instant::now, |(since, _)| since);
         self.unsynced = unsynced.map(|refusal| (since, refusal));
         if let Some((name, status)) = refused {
-            self.complain(
-                "an xDS client asks for a name that is not served",
-                &name,
-                status.message(),
-            );
+            self.warn("an xDS client asks for a name that is not served", &name, status.message());
         }
         Ok(())
     }
 
-    /// Logs the first complaints on a stream and ever fewer later, so that no client floods the log.
-    fn complain(&mut self, what: &'static str, about: &str, cause: &str) {
-        self.complaints += 1;
-        if self.complaints <= 4 || self.complaints.is_power_of_two() {
+    /// Logs the first warnings on a stream and ever fewer later, so that no client floods the log.
+    fn warn(&mut self, what: &'static str, about: &str, cause: &str) {
+        self.warnings += 1;
+        if self.warnings <= 4 || self.warnings.is_power_of_two() {
             let node = self.peer.as_ref().map_or("", |peer| &peer.id);
             let (about, cause) = (shortened(about), shortened(cause));
-            tracing::warn!(?node, ?about, ?cause, so_far = self.complaints, "{what}");
+            tracing::warn!(?node, ?about, ?cause, so_far = self.warnings, "{what}");
         }
     }
 }
 
-impl Drop for Conversation {
+impl Drop for AdsStream {
     fn drop(&mut self) {
         self.shared.open_streams.add(-1, &[]);
     }
@@ -271,18 +294,18 @@ impl Peer {
 }
 
 /// Fails only for what ends the whole stream.
-fn find(hub: &Hub, caller: &Caller, name: &str) -> Result<Finding, Refusal> {
+fn look_up_name(hub: &Hub, caller: &Caller, name: &str) -> Result<Lookup, Refusal> {
     let allowed = name
         .parse::<Target>()
         .and_then(|target| caller.check(Some(target.workload.namespace())).map(|()| target));
     let target = match allowed {
         Ok(target) => target,
-        Err(status) => return Ok(Finding::Refused(status)),
+        Err(status) => return Ok(Lookup::Refused(status)),
     };
     match hub.is_stale(&Scope::Workload(target.workload.clone())) {
-        Ok(_) => Ok(Finding::Served(target)),
-        Err(refusal @ Refusal::NotSynced(_)) => Ok(Finding::Unsynced(refusal)),
-        Err(refusal @ Refusal::NotWatched(_)) => Ok(Finding::Refused(refusal.into())),
+        Ok(_) => Ok(Lookup::Served(target)),
+        Err(refusal @ Refusal::NotSynced(_)) => Ok(Lookup::Unsynced(refusal)),
+        Err(refusal @ Refusal::NotWatched(_)) => Ok(Lookup::Refused(refusal.into())),
         Err(refusal) => Err(refusal),
     }
 }

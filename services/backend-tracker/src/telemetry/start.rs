@@ -1,4 +1,4 @@
-//! A backend's way through its gates. It is noted as it goes and becomes spans once it is over:
+//! What a starting backend waits for. It is recorded as it happens and becomes spans at the end:
 //! one for the start, with an event for each thing that it waited for, and a child for each gate.
 //!
 //! Spans name gates and never say what they probe, since a path may hold a secret.
@@ -12,18 +12,18 @@ use opentelemetry::{
 };
 use readyline_proto::v1::{GateState, Reason};
 
-use super::{counts::State, reason_name};
+use super::counts::State;
 use crate::{
     clock::Clock,
     core::{BackendView, Gate, GateView, Time},
     plan_traces::revision_attribute,
 };
 
-/// A Pod in a crash loop goes round for ever. Its first waits are kept, and its latest.
-pub(super) const MOST_WAITS: usize = 32;
+/// A Pod in a crash loop never stops starting. Its first waits are kept, and its latest.
+pub(super) const MAX_WAITS: usize = 32;
 
 #[derive(Debug)]
-pub(super) struct Journey {
+pub(super) struct StartTrace {
     began: Time,
     /// False while it may be a healthy backend that a tracker which has just started has found.
     is_a_start: bool,
@@ -37,7 +37,7 @@ struct Wait {
     gate: Option<Arc<Gate>>,
 }
 
-impl Journey {
+impl StartTrace {
     pub(super) fn begin(began: Time, is_a_start: bool) -> Self {
         Self { began, is_a_start, waits: Vec::new() }
     }
@@ -50,18 +50,18 @@ impl Journey {
         self.is_a_start
     }
 
-    pub(super) fn pass_through(&mut self, view: &BackendView) {
+    pub(super) fn record(&mut self, view: &BackendView) {
         let (reason, gate) = (view.status.reason, &view.status.gate);
         self.is_a_start |=
             reason != Reason::Probing || view.status.outcome.is_some_and(|o| o.is_failure());
         if self.waits.last().is_none_or(|last| (last.reason, &last.gate) != (reason, gate)) {
-            self.waits.truncate(MOST_WAITS - 1);
+            self.waits.truncate(MAX_WAITS - 1);
             self.waits.push(Wait { from: view.updated, reason, gate: gate.clone() });
         }
     }
 
-    /// Makes the spans of a journey that came to `end`. `gates` is called only if it is sampled.
-    pub(super) fn trace(
+    /// Makes the spans of a start that ended in `end`. `gates` is called only if it is sampled.
+    pub(super) fn emit_spans(
         &self,
         end: &BackendView,
         gates: impl FnOnce() -> Vec<GateView>,
@@ -106,7 +106,7 @@ impl Journey {
         parent.span().end_with_timestamp(wall(end.updated));
     }
 
-    /// `None` if the gate had not passed before the journey's end.
+    /// `None` if the gate had not passed before the start's end.
     fn passed_at(&self, view: &GateView) -> Option<Time> {
         if view.state != GateState::Passed {
             return None;
@@ -129,4 +129,9 @@ fn describe(view: &GateView) -> Vec<KeyValue> {
     let last = view.last.map(|(outcome, _)| outcome.to_string());
     attributes.extend(last.map(|last| KeyValue::new("readyline.gate.last_result", last)));
     attributes
+}
+
+/// As in `probing` for `REASON_PROBING`.
+fn reason_name(reason: Reason) -> String {
+    reason.as_str_name().trim_start_matches("REASON_").to_lowercase()
 }
