@@ -82,7 +82,9 @@ impl Tracker {
         }
         let Departure { feed, uid, may_have_moved, .. } = departure;
         let Some(tracked) = self.tracked(&uid).filter(|own| own.pod().feed == feed) else { return };
-        if may_have_moved && !tracked.awaits_ready() {
+        let published = self.by_uid.get(&uid).and_then(|backend| backend.published.as_ref());
+        let is_serving = published.is_some_and(|view| view.status.is_serving());
+        if may_have_moved && is_serving && !tracked.awaits_ready() {
             self.handovers.wait_for(uid, now);
         } else {
             self.remove_pod(&uid, received, now);

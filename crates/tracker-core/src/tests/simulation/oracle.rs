@@ -202,12 +202,8 @@ impl Oracle {
         tally: &mut Tally,
     ) -> std::result::Result<(), String> {
         self.count_time(now);
-        // One that is not routable may be forgotten at any time on its way to the other feed.
-        self.known.retain(|uid, known| {
-            known
-                .moving_since
-                .is_none_or(|since| routable.get(uid) == Some(&true) || now < since + HANDOVER)
-        });
+        // Only one that is routable is kept on its way to the other feed.
+        self.known.retain(|uid, k| k.moving_since.is_none() || routable.get(uid) == Some(&true));
         if routable.iter().any(|(uid, &routable)| routable && !self.known.contains_key(uid)) {
             return Err("the kubelet's no wins: a deleted Pod is routable".into());
         }
