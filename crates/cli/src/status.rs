@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use readyline_proto::{
     parse_namespace,
-    v1::{ListWorkloadsRequest, ListWorkloadsResponse, NudgeCounts, WorkloadStatus},
+    v1::{ListWorkloadsRequest, ListWorkloadsResponse, NudgeCounts, Problem, WorkloadStatus},
 };
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     watch::STALE,
 };
 
-/// List workloads, with how many of their backends are routable (of which early) or waiting
+/// List workloads, with how many of their backends are routable (of which early) or waiting, and the objects that the tracker cannot read or serve
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  readyline status -n shop")]
 pub(crate) struct Status {
@@ -43,6 +43,7 @@ impl Status {
             all.workloads.extend(page.workloads);
             (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
             (all.nudging, all.nodes_ignoring_nudges) = (page.nudging, page.nodes_ignoring_nudges);
+            (all.problems, all.problem_count) = (page.problems, page.problem_count);
             Ok(page.next_page_token)
         })
         .await?;
@@ -66,8 +67,31 @@ impl Status {
                 print::table("", header, all.workloads.iter().map(|one| row(one, all.nudging)))?;
             }
         }
+        if matches!(self.output.output, Format::Text) && !all.problems.is_empty() {
+            print_problems(&all)?;
+        }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn print_problems(all: &ListWorkloadsResponse) -> anyhow::Result<()> {
+    let row = |problem: &Problem| {
+        let Problem { kind, namespace, name, message, .. } = problem;
+        let slash = if namespace.is_empty() { "" } else { "/" };
+        let reason = print::words(problem.reason().as_str_name(), "PROBLEM_REASON_");
+        [kind.clone(), format!("{namespace}{slash}{name}"), reason, message.clone()]
+    };
+    if !all.workloads.is_empty() {
+        print::line("")?;
+    }
+    print::table("", ["KIND", "OBJECT", "PROBLEM", "MESSAGE"], all.problems.iter().map(row))?;
+    let (shown, count) = (all.problems.len(), all.problem_count);
+    if usize::try_from(count).is_ok_and(|count| count > shown) {
+        print::note(format_args!(
+            "{shown} of {count} problems are shown; -n lists one namespace's"
+        ));
+    }
+    Ok(())
 }
 
 fn row(status: &WorkloadStatus, is_nudging: bool) -> [String; 7] {

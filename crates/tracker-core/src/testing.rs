@@ -405,10 +405,11 @@ pub fn tracker(budgets: Budgets, early_routing: EarlyRouting) -> Tracker {
     Tracker::new(Sources::new(Vec::new(), [None, None], true, at(0)), budgets, early_routing)
 }
 
-/// The status that a backend which is not early has for `reason`.
+/// The status that a Pod has for `reason`.
 pub fn status(reason: Reason) -> Status {
     let routability = match reason {
-        Reason::GatesPassed | Reason::KubernetesReady => Routability::Ready,
+        Reason::GatesPassed => Routability::Early,
+        Reason::KubernetesReady => Routability::Ready,
         Reason::Terminating => Routability::Terminating { is_serving: false },
         _ => Routability::NotReady,
     };

@@ -115,3 +115,16 @@ async fn chosen_namespaces_need_rights_there_alone_and_any_other_is_an_error() {
         assert!(status.message().contains("other"), "{status}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs etcd and the Kubernetes control plane on PATH"]
+async fn a_forbidden_namespace_does_not_keep_the_tracker_out_of_its_service() {
+    let cluster = Cluster::start().await;
+    cluster.apply(running_pod("default", "web")).await;
+    grant(&cluster, "list,watch", Some("default")).await;
+    let tracker = tracker_with_account(&cluster, &["--namespace", "default,closed"]).await;
+    tracker.router(WEB).ready("web").await;
+    eventually("the tracker is ready", async || is_serving(&tracker).await).await;
+    let status = refusal(&tracker, Scope::Namespace("closed".into())).await;
+    assert!(status.message().contains("may not list pods in namespace closed"), "{status}");
+}

@@ -6,6 +6,7 @@
 mod access;
 mod deploy;
 mod harness;
+mod isolation;
 mod nudges;
 mod outages;
 mod outlets;

@@ -18,6 +18,7 @@ mod probe;
 mod problems;
 mod program;
 mod registry;
+mod retries;
 mod source;
 mod tasks;
 mod telemetry;

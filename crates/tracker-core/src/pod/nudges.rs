@@ -45,7 +45,8 @@ enum Step {
     #[default]
     Idle,
     Queued(Ticket),
-    InFlight,
+    /// With its attempt, since the answer to an earlier one may still come.
+    InFlight(u8),
     Skipped,
     /// The kubelet has passed every container.
     Ended(Option<NudgeEffect>),
@@ -211,7 +212,8 @@ impl Tracked {
                 return None;
             }
         }
-        (nudges.step, nudges.attempts) = (Step::InFlight, nudges.attempts + 1);
+        nudges.attempts += 1;
+        nudges.step = Step::InFlight(nudges.attempts);
         Some(NudgeValue { instances, attempt: nudges.attempts })
     }
 
@@ -219,7 +221,7 @@ impl Tracked {
     pub(crate) fn record_nudge(&mut self, value: NudgeValue, failure: Option<Arc<str>>, now: Time) {
         let is_current = value.instances == self.pod.instances_digest();
         let Some(nudges) = self.nudges.as_mut().filter(|_| is_current) else { return };
-        let is_awaited = nudges.step == Step::InFlight;
+        let is_awaited = nudges.step == Step::InFlight(value.attempt);
         if is_awaited {
             nudges.step = Step::Idle;
         }
@@ -285,7 +287,7 @@ impl Tracked {
             (Step::Ended(None), _) if nudges.failure.is_none() => return None,
             (Step::Skipped, _) => NudgeProgress::Skipped,
             (Step::Queued(_), _) => NudgeProgress::Queued,
-            (Step::InFlight, _) => NudgeProgress::InFlight,
+            (Step::InFlight(_), _) => NudgeProgress::InFlight,
             _ if nudges.attempts > 0 => NudgeProgress::Attempted,
             (_, Err(obstacle)) => obstacle?,
             (_, Ok(_)) => NudgeProgress::AwaitingDelay(

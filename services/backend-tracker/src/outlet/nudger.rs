@@ -1,14 +1,13 @@
 //! Writes the nudges that the core orders, within a rate limit. The driver asks the core for one
 //! only when it can be sent, so none waits here, and no probe or router waits for the API server.
 
-use std::{collections::HashMap, future::pending, num::NonZeroU32, time::Duration};
+use std::{future::pending, num::NonZeroU32, time::Duration};
 
 use kube::{
     api::{Patch, PatchParams},
     core::Request,
 };
 use readyline_model::annotations::NUDGE;
-use readyline_serve::Retry;
 use serde_json::json;
 use tokio::{
     task::JoinSet,
@@ -18,6 +17,7 @@ use tokio::{
 use crate::{
     core::NudgeOrder,
     kubernetes::{ApiError, ApiServer, RateLimit, within},
+    retries::RetriesByNamespace,
     tasks::output_unless_cancelled,
 };
 
@@ -27,8 +27,6 @@ const REQUESTS_AT_ONCE: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// Ten nudges at the default rate, so the Pods of a small scale-up wait for nothing.
 const BURST: Duration = Duration::from_millis(200);
-/// Namespaces come and go. Past this many that fail, their causes are logged again.
-const MAX_FAILING_NAMESPACES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NudgeOutcome {
@@ -56,7 +54,7 @@ pub(crate) struct Nudger {
     server: ApiServer,
     rate_limit: RateLimit,
     /// The core decides on further attempts, so these only log causes and read `Retry-After`.
-    retries_by_namespace: HashMap<String, Retry>,
+    retries: RetriesByNamespace,
     /// The end of the latest `Retry-After`, which holds for all namespaces.
     throttled_until: Instant,
     in_flight: JoinSet<(NudgeOrder, Result<(), ApiError>)>,
@@ -70,7 +68,7 @@ impl Nudger {
         Self {
             server,
             rate_limit: RateLimit::new(per_second, BURST, Instant::now()),
-            retries_by_namespace: HashMap::new(),
+            retries: RetriesByNamespace::new(Duration::ZERO, Duration::ZERO),
             throttled_until: Instant::now(),
             in_flight: JoinSet::new(),
             reopens: None,
@@ -116,7 +114,7 @@ impl Nudger {
         let outcome =
             result.map_or_else(|error| self.report(&order, error), |()| NudgeOutcome::Stored);
         if outcome == NudgeOutcome::Stored {
-            self.retries_by_namespace.remove(order.identity.workload.namespace());
+            self.retries.succeeded(order.identity.workload.namespace());
         }
         Some((order, outcome))
     }
@@ -135,11 +133,7 @@ impl Nudger {
             error => matches!(error, ApiError::Unauthorized),
         };
         let what = format!("cannot nudge a Pod of {}", order.identity.workload);
-        if self.retries_by_namespace.len() >= MAX_FAILING_NAMESPACES {
-            self.retries_by_namespace.clear();
-        }
-        let retry = self.retries_by_namespace.entry(order.identity.workload.namespace().to_owned());
-        let retry = retry.or_insert_with(|| Retry::new(Duration::ZERO, Duration::ZERO));
+        let retry = self.retries.of(order.identity.workload.namespace());
         let cause = retry.failed(what, &error, error.retry_after());
         self.throttled_until = self.throttled_until.max(Instant::now() + retry.next_pause());
         if is_refusal { NudgeOutcome::Refused(cause) } else { NudgeOutcome::Failed(cause) }

@@ -7,7 +7,7 @@ mod startups;
 use std::time::Duration;
 
 use readyline_proto::{limits::RESPONSE_BYTES, v1::revision_state_client::RevisionStateClient};
-use readyline_serve::{Channel, Retry};
+use readyline_serve::Channel;
 use tokio::{sync::watch, time::timeout};
 use tonic::{Code, Response, Status};
 
@@ -41,10 +41,6 @@ impl Registry {
         }
         answer.map(Response::into_inner)
     }
-}
-
-fn new_retry() -> Retry {
-    Retry::new(FIRST_RETRY, LONGEST_RETRY)
 }
 
 /// Whether the request itself is refused, so that trying again would change nothing.

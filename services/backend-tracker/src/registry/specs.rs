@@ -1,35 +1,37 @@
 //! Registers the specs of Pods. Each gets one attempt and then gives up its slot, so that a spec
 //! that cannot succeed holds back no other. The core queues it again.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use readyline_proto::v1::RegisterPodRevisionRequest;
-use readyline_serve::{Retry, error_chain};
+use readyline_serve::error_chain;
 use tokio::task::JoinSet;
 use tonic::Status;
 
-use super::{Client, Registry, is_final, new_retry};
+use super::{Client, FIRST_RETRY, LONGEST_RETRY, Registry, is_final};
 use crate::{
     core::{Planned, Spec},
     plan_traces::trace_registration,
+    retries::RetriesByNamespace,
     tasks::output_unless_cancelled,
 };
 
 /// Enough to hide a round trip. More would only queue at the store's one writer.
 const AT_ONCE: usize = 4;
-/// Namespaces come and go. Past this many that fail, their pauses start again.
-const MAX_FAILING_NAMESPACES: usize = 10_000;
 
 pub(crate) struct Registrations {
     registry: Registry,
     in_flight: JoinSet<(Arc<Spec>, Result<Planned, Status>)>,
-    /// Roles are granted by namespace, so the specs of one tend to fail together.
-    retries_by_namespace: HashMap<String, Retry>,
+    retries: RetriesByNamespace,
 }
 
 impl Registrations {
     pub(crate) fn new(registry: Registry) -> Self {
-        Self { registry, in_flight: JoinSet::new(), retries_by_namespace: HashMap::new() }
+        Self {
+            registry,
+            in_flight: JoinSet::new(),
+            retries: RetriesByNamespace::new(FIRST_RETRY, LONGEST_RETRY),
+        }
     }
 
     pub(crate) fn has_room(&self) -> bool {
@@ -48,10 +50,10 @@ impl Registrations {
     /// that is refused for good has no pause, and its Pods are routed at Kubernetes' pace.
     pub(crate) async fn next(&mut self) -> Option<(Arc<Spec>, Result<Planned, Option<Duration>>)> {
         let (spec, answer) = output_unless_cancelled(self.in_flight.join_next().await?)?;
-        let (workload, retries) = (&spec.workload, &mut self.retries_by_namespace);
+        let (workload, retries) = (&spec.workload, &mut self.retries);
         let outcome = match answer {
             Ok(planned) => {
-                retries.remove(workload.namespace());
+                retries.succeeded(workload.namespace());
                 Ok(planned)
             }
             Err(status) if is_final(&status) => {
@@ -60,11 +62,7 @@ impl Registrations {
                 Err(None)
             }
             Err(status) => {
-                if retries.len() >= MAX_FAILING_NAMESPACES {
-                    retries.clear();
-                }
-                let retry =
-                    retries.entry(workload.namespace().to_owned()).or_insert_with(new_retry);
+                let retry = retries.of(workload.namespace());
                 let what = format!("cannot get a plan for {workload}, and will keep trying");
                 retry.failed(what, &status, None);
                 Err(Some(retry.next_pause()))

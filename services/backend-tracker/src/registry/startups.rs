@@ -10,7 +10,7 @@ use readyline_serve::Retry;
 use tokio::sync::mpsc;
 use tonic::{Code, Status};
 
-use super::{Client, Registry, is_final, new_retry};
+use super::{Client, FIRST_RETRY, LONGEST_RETRY, Registry, is_final};
 use crate::{clock::Clock, core::Startup};
 
 /// Start-ups beyond this, while the store is down or slow, are dropped.
@@ -22,7 +22,8 @@ const GATHERING: Duration = Duration::from_millis(250);
 impl Registry {
     /// Runs until every sender of `startups` is gone.
     pub(crate) async fn record(self, mut startups: mpsc::Receiver<Startup>, clock: Clock) {
-        let (mut batch, mut retry): (Vec<Startup>, Retry) = (Vec::new(), new_retry());
+        let (mut batch, mut retry): (Vec<Startup>, Retry) =
+            (Vec::new(), Retry::new(FIRST_RETRY, LONGEST_RETRY));
         while startups.recv_many(&mut batch, BATCH).await > 0 {
             // One namespace without the tracker's role has the whole batch denied.
             if self.send(&batch, clock, &mut retry).await.is_err() {
