@@ -19,11 +19,11 @@ fn pod_without_kubelet(name: &str) -> Value {
 
 /// Makes the Pod Ready, with whatever else `change` does to its status.
 async fn make_ready(cluster: &Cluster, pod: &Value, change: impl FnOnce(&mut Value)) {
-    let mut status = running_status(pod, &[[127, 9, 9, 9].into()], true, true);
-    change(&mut status);
-    let (name, patch) = (pod["metadata"]["name"].as_str().unwrap(), json!({"status": status}));
+    let mut patch = running_status(pod, &[[127, 9, 9, 9].into()], true, true);
+    change(&mut patch["status"]);
+    let name = pod["metadata"]["name"].as_str().unwrap();
     cluster
-        .kubectl(&format!("patch pod {name} --subresource status --type merge -p '{patch}'"))
+        .kubectl(&format!("patch pod {name} --subresource status --type merge -p {patch}"))
         .await
         .ok();
 }
