@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::{OPEN, SLOW_PERIOD, WEB, probed, switched_app};
 
-/// A Pod on a node that has no kubelet, so that only the test writes its status.
+/// A Pod whose image the stand-in kubelet leaves alone, so that only the test writes its status.
 fn pod_without_kubelet(name: &str) -> Value {
     let mut pod = workload_pod("web", name, &[app_container(&[], 1)]);
-    pod["spec"]["nodeName"] = "elsewhere".into();
+    pod["spec"]["containers"][0]["image"] = "elsewhere".into();
     pod
 }
 
