@@ -23,8 +23,8 @@ async fn a_stream_ends_with_its_binding_and_a_bad_file_changes_nothing() {
     let (mut moved, mut kept) = (watch(&moves).await.unwrap(), watch(&stays).await.unwrap());
 
     guarded.files.set(&[("roles.yaml", "bindings: [{role: admin}]")]);
-    let complaint = guarded.server.process.printed("keeping the last good version of ").await;
-    assert!(complaint.contains("roles.yaml") && complaint.contains("admin"), "{complaint}");
+    let warning = guarded.server.process.printed("keeping the last good version of ").await;
+    assert!(warning.contains("roles.yaml") && warning.contains("admin"), "{warning}");
     assert_eq!(read(&goes).await, Code::Ok);
 
     // It keeps its role, in another namespace.

@@ -44,7 +44,9 @@ async fn a_pod_with_an_unreadable_time_is_named_follows_ready_and_stops_no_list(
         status["podIPs"] = json!([{"ip": "127.22.2.077"}]);
     })
     .await;
-    cluster.apply(workload_pod("web", "plain", &[app_container(&[], 1)])).await;
+    let plain = pod_without_kubelet("plain");
+    cluster.apply(&plain).await;
+    make_ready(&cluster, &plain, |_| {}).await;
 
     let second = cluster.up(&[]).await;
     for server in [&first, &second] {

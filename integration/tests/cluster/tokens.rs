@@ -94,8 +94,8 @@ async fn a_token_holds_for_its_audience_through_an_outage_and_until_its_account_
     let mut all = Reviewing::start("trace").await;
     let router = all.token("router --audience readyline").await;
     assert_eq!(all.watch(&router, "shop").await.unwrap_err().code(), Code::Unavailable);
-    let complaint = all.server.process.printed("cannot review tokens").await;
-    assert!(complaint.contains("cannot create resource"), "{complaint}");
+    let warning = all.server.process.printed("cannot review tokens").await;
+    assert!(warning.contains("cannot create resource"), "{warning}");
     all.let_it_review().await;
     assert_eq!(all.verdict(&router, "shop").await, Code::Ok);
 
