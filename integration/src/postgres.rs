@@ -17,7 +17,10 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::TempDir;
 
-use crate::{Process, eventually, free_address};
+use crate::{
+    process::{Process, free_address},
+    wait::eventually,
+};
 
 /// The user that the server runs as when the test runs as root, which PostgreSQL refuses.
 const NOBODY: u32 = 65534;

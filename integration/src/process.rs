@@ -20,7 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{WAIT_TIMEOUT, eventually};
+use crate::wait::{WAIT_TIMEOUT, eventually};
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {

@@ -13,7 +13,12 @@ use readyline_proto::{
 use tokio::process::Command;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{App, Finished, Process, Router, binary, eventually, run};
+use crate::{
+    app::App,
+    process::{Finished, Process, binary, run},
+    router::Router,
+    wait::eventually,
+};
 
 /// A Pod manifest with one container, `app`, that serves on 8080 and has these further fields.
 pub fn pod(name: &str, fields: &str) -> String {

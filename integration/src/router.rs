@@ -10,7 +10,7 @@ use readyline_client::{Backend, Scope, Subscription, Update};
 use readyline_proto::v1::Reason;
 use tokio::task::JoinSet;
 
-use crate::{eventually, readyline::endpoint};
+use crate::{readyline::endpoint, wait::eventually};
 
 /// Follows one workload in the background, across restarts of its tracker.
 #[derive(Debug)]

@@ -17,7 +17,11 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{Process, binary, cluster::ask, eventually, free_address, repository, run};
+use crate::{
+    cluster::ask,
+    process::{Process, binary, free_address, repository, run},
+    wait::eventually,
+};
 
 /// A cap on [`Steady`], whatever its owner does.
 const MOST_REQUESTS: usize = 60_000;

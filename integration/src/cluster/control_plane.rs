@@ -17,8 +17,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::guest::{HOST, SERVICES};
-use crate::{Process, eventually, free_address};
+use super::guest_network::{HOST, SERVICES};
+use crate::{
+    process::{Process, free_address},
+    wait::eventually,
+};
 
 /// The real part of a test cluster.
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{repository, run};
+use crate::process::{repository, run};
 
 /// A copy of `deploy/`, to which a test may add overlays.
 pub async fn copy_of_deploy() -> TempDir {

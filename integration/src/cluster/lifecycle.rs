@@ -10,8 +10,8 @@ use kube::{
 use tokio::task::JoinSet;
 use tokio_stream::StreamExt;
 
-use super::is_ready;
-use crate::eventually;
+use super::manifests::is_ready;
+use crate::wait::eventually;
 
 /// Records one Pod of the namespace `default`, from before it is created until it is gone.
 #[derive(Debug)]

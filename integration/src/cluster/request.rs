@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, time::timeout};
 use tonic::body::Body;
 
-use crate::WAIT_TIMEOUT;
+use crate::wait::WAIT_TIMEOUT;
 
 /// Sends `request` to `address`.
 pub async fn send(

@@ -7,8 +7,11 @@ use http::StatusCode;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Cluster, ask};
-use crate::{Process, eventually, free_address};
+use super::{request::ask, running::Cluster};
+use crate::{
+    process::{Process, free_address},
+    wait::eventually,
+};
 
 /// A running Traefik, found on `PATH`, that applies every change at once.
 #[derive(Debug)]

@@ -24,9 +24,9 @@ use tokio::{
 
 use crate::{
     clients::{
-        self, PORT,
         pods::{self, Pods, Shape},
-        writer::Writer,
+        router,
+        writer::{PORT, Writer},
     },
     history::{Event, History, State},
     schedule::Fault,
@@ -61,7 +61,7 @@ impl LongPause<'_> {
         let mut streams = JoinSet::new();
         for tracker in 0..2 {
             let (address, history) = (self.system.tracker(tracker), self.history.clone());
-            streams.spawn(clients::stream(tracker, address, followed.clone(), history));
+            streams.spawn(router::stream(tracker, address, followed.clone(), history));
         }
 
         self.system.kubelet.pause_probes();

@@ -19,8 +19,8 @@ use tokio::{
 use crate::{
     check::Agreement,
     clients::{
-        self,
         pods::{Pods, Shape},
+        router::route,
         watcher::{Behaviour, Watcher},
         writer::Writer,
     },
@@ -106,7 +106,7 @@ impl Run {
         self.start_watchers(0, &WATCHERS).await?;
         for router in Router::all() {
             let tracker = self.system.tracker(router.tracker);
-            self.observers.spawn(clients::route(router, tracker, self.history.clone()));
+            self.observers.spawn(route(router, tracker, self.history.clone()));
         }
         self.observers.spawn(self.pods.clone().observe());
         self.system.kubelet.pause_probes();

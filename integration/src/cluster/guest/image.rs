@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::disk_folder;
-use crate::{binary, run};
+use super::disk::disk_folder;
+use crate::process::{binary, run};
 
 /// An image with a shell, `httpd`, `nc` and `wget`, and a page in `/www`.
 pub const BUSYBOX: &str = "local/busybox:1";

@@ -7,8 +7,14 @@ use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::{BUSYBOX, GUEST_TIMEOUT, Guest};
-use crate::{cluster::Cluster, eventually, eventually_within};
+use super::{
+    image::BUSYBOX,
+    machine::{GUEST_TIMEOUT, Guest},
+};
+use crate::{
+    cluster::running::Cluster,
+    wait::{eventually, eventually_within},
+};
 
 /// Seconds between the kubelet's probes. What comes within a period of a start, it did not find by
 /// its own timer.

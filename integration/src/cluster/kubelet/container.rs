@@ -20,11 +20,12 @@ use tokio::{
 };
 
 use super::{
-    IMAGE_PREFIX,
     probe::{Prober, Target, Verdict},
-    status::now,
+    time::now,
 };
-use crate::binary;
+use crate::process::binary;
+
+pub(super) const IMAGE_PREFIX: &str = "local/";
 
 pub(super) struct Container {
     spec: v1::Container,

@@ -13,6 +13,7 @@ mod container;
 mod pod;
 mod probe;
 mod status;
+mod time;
 
 use std::{
     collections::HashMap,
@@ -33,11 +34,9 @@ pub use probe::Target;
 use tempfile::TempDir;
 use tokio::{sync::watch, task::JoinSet};
 
-use super::{Change, follow};
-use crate::eventually;
-
-const NODE: &str = "node";
-const IMAGE_PREFIX: &str = "local/";
+use self::{container::IMAGE_PREFIX, pod::NODE};
+use super::watch::{Change, follow};
+use crate::wait::eventually;
 
 /// Runs Pods until it is dropped.
 #[derive(Debug)]

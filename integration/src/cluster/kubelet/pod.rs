@@ -23,9 +23,10 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
 
-use super::{NODE, container::Container, status::Status};
-use crate::{WAIT_TIMEOUT, cluster::network::fresh_pod_ip};
+use super::{container::Container, status::Status};
+use crate::{cluster::network::fresh_pod_ip, wait::WAIT_TIMEOUT};
 
+pub(super) const NODE: &str = "node";
 /// A kubelet learns of starts and exits by listing the containers this often.
 const RELIST_PERIOD: Duration = Duration::from_secs(1);
 /// So kubelet 1.34 probes a new container three times, a second apart, and counts the period from

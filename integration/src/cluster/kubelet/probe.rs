@@ -27,7 +27,7 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use crate::{cluster::send, readyline::endpoint};
+use crate::{cluster::request::send, readyline::endpoint};
 
 /// A container to be probed.
 #[derive(Clone, Debug)]

@@ -2,15 +2,9 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::container::Container;
-
-/// The present, in the whole seconds that a Pod's times have.
-pub(super) fn now() -> Value {
-    Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
-}
+use super::{container::Container, time::now};
 
 pub(super) struct Status {
     ip: IpAddr,

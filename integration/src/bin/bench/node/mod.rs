@@ -4,23 +4,20 @@
 //! not in the guest, where they would slow the kubelet that both ways depend on.
 
 mod observer;
+mod rig;
 mod rollouts;
 mod starts;
 
 use std::num::NonZeroUsize;
 
 use clap::ValueEnum;
-use readyline_integration::cluster::{
-    Cluster,
-    guest::{Guest, with_test_backend},
+use readyline_integration::cluster::{Cluster, guest::with_test_backend};
+
+use self::{
+    observer::Observer,
+    rig::{Rig, WAYS},
 };
-use serde_json::{Value, json};
-
-use self::observer::{ANNOUNCEMENTS, Observer};
 use crate::report::Report;
-
-/// The Namespaces: without our label, and with it.
-const WAYS: [&str; 2] = ["plain", "nudged"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -37,12 +34,6 @@ enum Work {
     Starts,
     OtherProbes,
     Rollouts,
-}
-
-struct Rig {
-    cluster: Cluster<Guest>,
-    observer: Observer,
-    image: &'static str,
 }
 
 pub(crate) async fn measure(options: &Options, report: &mut Report) -> anyhow::Result<()> {
@@ -67,29 +58,4 @@ pub(crate) async fn measure(options: &Options, report: &mut Report) -> anyhow::R
         }
     }
     Ok(())
-}
-
-impl Rig {
-    /// An app that opens port 8080 after `delay_ms`, with a readiness probe of the default period.
-    fn app(&self, delay_ms: u64) -> Value {
-        json!({
-            "name": "app",
-            "image": self.image,
-            "command": [
-                "test-backend", "0.0.0.0:8080", format!("--delay-ms={delay_ms}"),
-                format!("--announce={ANNOUNCEMENTS}"),
-            ],
-            "ports": [{"containerPort": 8080}],
-            // The guest can take over a second to answer.
-            "readinessProbe": {"httpGet": {"port": 8080}, "timeoutSeconds": 5},
-        })
-    }
-
-    /// Deletes every Deployment and Service, and waits until the node is idle again.
-    async fn clear(&self) {
-        for way in WAYS {
-            self.cluster.kubectl(&format!("delete deployments,services --all -n {way}")).await.ok();
-        }
-        self.observer.until("every Pod is gone", |pods| pods.is_empty().then_some(())).await;
-    }
 }

@@ -14,7 +14,10 @@ use tokio::{
     time::{interval, sleep, timeout},
 };
 
-use super::{Rig, WAYS, observer::Seen};
+use super::{
+    observer::Seen,
+    rig::{Rig, WAYS},
+};
 use crate::report::Report;
 
 const REPLICAS: i32 = 4;

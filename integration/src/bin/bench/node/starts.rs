@@ -12,7 +12,10 @@ use readyline_integration::cluster::{get, ordinary_deployment};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{Rig, WAYS, observer::Seen};
+use super::{
+    observer::Seen,
+    rig::{Rig, WAYS},
+};
 use crate::report::{Report, percentile};
 
 /// Starts each way that are under way together. More would keep the guest busy as ports open.

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::history::{Entry, Event, Router, State};
 
 const ROUNDS: &str = "rounds";

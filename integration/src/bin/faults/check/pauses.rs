@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::history::{Entry, Event, State};
 
 const TURNED_READY: &str = "early Pods that turned Ready";

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::history::{Entry, Event, Router, State};
 
 const DECLARED: &str = "admissions of declared backends";

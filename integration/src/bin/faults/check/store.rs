@@ -5,7 +5,7 @@ use std::{
     mem,
 };
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::{
     clients::writer::NAMESPACE,
     history::{Change, Entry, Event},

@@ -12,7 +12,7 @@ use readyline_integration::cluster::{self, app_container, workload_pod};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{RETRY_PAUSE, pause};
+use super::pace::{RETRY_PAUSE, pause};
 use crate::{
     history::{Event, History, State},
     system::System,

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
 use super::{
-    RETRY_PAUSE,
+    pace::RETRY_PAUSE,
     writer::{NAMESPACE, REGISTERED, revision_key},
 };
 use crate::history::{Change, Event, History};

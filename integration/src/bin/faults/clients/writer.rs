@@ -20,12 +20,14 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status, transport::Channel};
 
-use super::{PORT, RETRY_PAUSE, pause};
+use super::pace::{RETRY_PAUSE, pause};
 use crate::history::{Change, Event, History};
 
 pub(crate) const NAMESPACE: &str = "declared";
 /// The value of a revision, which never changes.
 pub(super) const REGISTERED: &str = "registered";
+/// Where every backend serves.
+pub(crate) const PORT: u16 = 8080;
 /// Short, so that writes are abandoned in flight. It doubles, so a slow machine gets there too.
 const FIRST_DEADLINE: Duration = Duration::from_millis(700);
 
