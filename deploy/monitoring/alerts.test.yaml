@@ -287,6 +287,17 @@ tests:
         exp_samples: []
       - {expr: *ReadylineNoSliceWriter, eval_time: 8m, exp_samples: [{labels: '{job="bad"}', value: 1}]}
 
+  - name: ReadylineSliceWatchStalled
+    interval: 1m
+    input_series:
+      - {series: 'readyline_slices_stalled{instance="bad"}', values: 0x4 1x5}
+      - {series: 'readyline_slices_stalled{instance="good"}', values: 0x4 1 0x4}
+    promql_expr_test:
+      - expr: &ReadylineSliceWatchStalled 'count by (instance) (ALERTS{alertname="ReadylineSliceWatchStalled", alertstate="firing"})'
+        eval_time: 6m
+        exp_samples: []
+      - {expr: *ReadylineSliceWatchStalled, eval_time: 8m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
   - name: ReadylineSliceWritesFailing
     interval: 1m
     input_series:

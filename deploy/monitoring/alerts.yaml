@@ -176,8 +176,15 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No tracker holds the Lease, so EndpointSlices no longer follow their Pods.
+          summary: No tracker holds the Lease and can write, so EndpointSlices no longer follow their Pods.
           runbook_url: docs/runbook.md#readylinenoslicewriter
+      - alert: ReadylineSliceWatchStalled
+        expr: readyline_slices_stalled > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch Services or EndpointSlices, so it cannot keep slices current."
+          runbook_url: docs/runbook.md#readylineslicewatchstalled
       - alert: ReadylineSliceWritesFailing
         expr: |
           sum by (job, instance) (rate(readyline_slices_writes_total[5m])) > 0

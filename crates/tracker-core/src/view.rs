@@ -136,13 +136,6 @@ impl Identity {
     pub fn address(&self) -> Option<IpAddr> {
         self.addresses.first().copied()
     }
-
-    /// A declared backend has only its traffic ports, which are all TCP.
-    pub fn port_named(&self, name: &str, protocol: &str) -> Option<i32> {
-        let named = self.named_ports.iter().find(|p| *p.name == *name && *p.protocol == *protocol);
-        let traffic = || self.ports.iter().find(|port| port.name == name && protocol == "TCP");
-        named.map(|port| port.number).or_else(|| traffic().map(|port| port.number))
-    }
 }
 
 impl Status {

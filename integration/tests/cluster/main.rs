@@ -14,6 +14,7 @@ mod pods;
 mod scenarios;
 mod slices;
 mod slices_lease;
+mod slices_move;
 mod slices_rig;
 mod tokens;
 mod which_pods;

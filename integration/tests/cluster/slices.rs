@@ -1,57 +1,20 @@
 //! What the EndpointSlice writer writes, under the component's own rights.
 
-use std::{
-    collections::HashMap,
-    fs,
-    sync::{Arc, Mutex},
-};
-
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use readyline_integration::{
     App,
-    cluster::{
-        Change, Traefik, app_container, follow, in_own_network, service_of_pod,
-        service_of_workload, workload_pod,
-    },
-    eventually, pod, repository, run,
+    cluster::{Traefik, in_own_network, service_of_pod, service_of_workload, workload_pod},
+    eventually, pod,
 };
-use rustix::process::Signal;
+use readyline_proto::v1::ProblemReason;
 use serde_json::{Value, json};
-use tokio::{process::Command, task::JoinSet};
 
 use crate::{
     OPEN, SLOW_PERIOD, WEB, linger, probed,
-    slices_rig::{MANAGED_BY, OURS, Rig, idle_pod},
+    slices_rig::{BUILT_IN, MANAGED_BY, OURS, Rig, fewest_ready, has_problems, idle_pod},
     switched_app,
 };
-
-const BUILT_IN: &str = "endpointslice-controller.k8s.io";
-const MIRRORED: &str = "endpointslicemirroring-controller.k8s.io";
-
-/// Follows the slices of `service`, whoever writes them, and keeps the fewest ready addresses that
-/// they have listed together since they first listed `expected`.
-fn fewest_ready(
-    rig: &Rig,
-    service: &str,
-    expected: usize,
-) -> (Arc<Mutex<Option<usize>>>, JoinSet<()>) {
-    let (fewest, service) = (Arc::new(Mutex::new(None::<usize>)), service.to_owned());
-    let (sink, mut by_uid) = (fewest.clone(), HashMap::<String, EndpointSlice>::new());
-    let task = follow(rig.api(), move |change| {
-        match change {
-            Change::Present(slice) => by_uid.insert(slice.uid().unwrap(), slice),
-            Change::Gone(uid) => by_uid.remove(&uid),
-        };
-        let own = by_uid.values().filter(|s| s.labels()["kubernetes.io/service-name"] == service);
-        let endpoints = own.flat_map(|slice| slice.endpoints.iter().flatten());
-        let ready = endpoints.filter(|e| e.conditions.as_ref().unwrap().ready == Some(true));
-        let count = ready.map(|e| &e.addresses[0]).collect::<std::collections::HashSet<_>>().len();
-        let mut fewest = sink.lock().unwrap();
-        *fewest = fewest.map(|fewest| fewest.min(count)).or((count == expected).then_some(count));
-    });
-    (fewest, JoinSet::from_iter([task]))
-}
 
 /// What a router reads in some slices, in an order that does not depend on who wrote them.
 fn meaning(slices: Vec<EndpointSlice>) -> Vec<String> {
@@ -288,58 +251,43 @@ async fn a_large_service_is_split_repaired_and_cleaned_up_beside_anothers_slice(
 
 #[tokio::test]
 #[ignore = "needs etcd, the Kubernetes control plane, unshare and ip on PATH"]
-async fn the_manuals_steps_move_a_service_over_and_back_and_never_empty_it() {
+async fn a_service_that_cannot_be_served_has_one_event_and_a_row_on_each_replica() {
     in_own_network(async {
-        let mut rig = Rig::start().await;
-        rig.cluster.control_plane.start_endpoints_controllers();
-        let (cluster, mut writer) = (&rig.cluster, rig.writer("a", "").await);
-        let page = fs::read_to_string(repository().join("docs/endpointslices.md")).unwrap();
-        let blocks = page.split("```").filter_map(|block| block.strip_prefix("sh\n"));
-        let [over, back, tidy] = blocks.collect::<Vec<_>>()[..] else { panic!("an unknown block") };
-        let cache = tempfile::tempdir().unwrap();
-        let shell = async |script: &str| {
-            let mut shell = Command::new("sh");
-            shell.env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
-            run(shell.env("KUBECACHEDIR", cache.path()).args(["-ec", script])).await.ok();
-        };
-        let managers_are = async |expected: &[&str]| {
-            eventually(&format!("the slices are those of {expected:?}"), async || {
-                let mut found = Vec::new();
-                for manager in [BUILT_IN, MIRRORED, OURS] {
-                    found.extend(rig.slices("hello", manager).await.first().map(|_| manager));
-                }
-                found == expected
-            })
-            .await;
-        };
-
-        cluster.apply(service_of_pod("hello")).await;
-        cluster.apply(workload_pod("hello", "hello", &[app_container(&[], 1)])).await;
-        let (fewest, _watch) = fewest_ready(&rig, "hello", 1);
-        eventually("Kubernetes lists the Pod", async || {
-            let endpoints = cluster.kubectl("get endpoints hello").await.stdout;
-            endpoints.contains(":8080") && fewest.lock().unwrap().is_some()
-        })
-        .await;
-
-        // The first step alone leaves behind what the manual warns of.
-        shell(over.split_once("\nslices=").unwrap().0).await;
-        managers_are(&[BUILT_IN, MIRRORED, OURS]).await;
-        shell(over).await;
-        managers_are(&[OURS]).await;
-        shell(back).await;
-        managers_are(&[BUILT_IN]).await;
-
-        shell(over).await;
-        managers_are(&[OURS]).await;
-        writer.process.stop(Signal::KILL).await;
+        let rig = Rig::start().await;
+        let (cluster, leader) = (&rig.cluster, rig.writer("leader", "").await);
+        rig.held_by(Some("leader")).await;
+        let follower = rig.writer("follower", "").await;
+        cluster.apply(service_of_workload("web", "web")).await;
+        cluster.apply(service_of_workload("misnamed", "default/web")).await;
+        let rows = [
+            ("Service default/misnamed", ProblemReason::Invalid),
+            ("Service default/web", ProblemReason::NoBackends),
+        ];
+        for replica in [&leader, &follower] {
+            has_problems(replica, &rows).await;
+        }
+        assert!(rig.warned("web", "NoBackends").await.contains("default/web has no Pod"));
+        cluster.kubectl("label service web team=shop").await.ok();
         linger().await;
-        rig.lists("hello", &["10.244.0.2 ready serving"]).await;
-        shell(back).await;
-        managers_are(&[BUILT_IN, OURS]).await;
-        shell(tidy).await;
-        managers_are(&[BUILT_IN]).await;
-        assert_eq!(*fewest.lock().unwrap(), Some(1));
+        let events =
+            cluster.kubectl("get events --field-selector reason=NoBackends -o json").await.json();
+        assert_eq!(events["items"].as_array().unwrap().len(), 1);
+        assert_eq!(events["items"][0]["series"], Value::Null);
+
+        rig.add(idle_pod("web", "web"), &["10.244.1.1"]).await;
+        cluster.kubectl("delete service misnamed").await.ok();
+        for replica in [&leader, &follower] {
+            has_problems(replica, &[]).await;
+        }
+
+        rig.lists("web", &["10.244.1.1 ready serving"]).await;
+        rig.allow_on_slices(&["get", "list", "watch"]).await;
+        rig.set_ready("web", false).await;
+        has_problems(&leader, &[("Service default/web", ProblemReason::WriteFailed)]).await;
+        assert!(rig.warned("web", "WriteFailed").await.contains("forbidden"));
+        rig.allow_on_slices(&["*"]).await;
+        rig.lists("web", &["10.244.1.1"]).await;
+        has_problems(&leader, &[]).await;
     })
     .await;
 }

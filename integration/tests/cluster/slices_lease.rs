@@ -1,14 +1,16 @@
 //! Who writes EndpointSlices, and what happens while nobody may.
 
 use readyline_integration::{
+    Readyline,
     cluster::{get, in_own_network, service_of_workload},
-    eventually, free_address,
+    eventually,
 };
+use readyline_proto::v1::ProblemReason;
 use rustix::process::Signal;
 
 use crate::{
-    linger,
-    slices_rig::{Rig, idle_pod},
+    is_serving, linger,
+    slices_rig::{Rig, has_problems, idle_pod},
 };
 
 const READY: &str = "10.244.1.1 ready serving";
@@ -23,6 +25,19 @@ async fn rig_with_service() -> Rig {
     rig.cluster.apply(service_of_workload("web", "web")).await;
     rig.add(idle_pod("web", "web"), &["10.244.1.1"]).await;
     rig
+}
+
+/// Waits for a line of metrics that begins with the first of `parts`, and has them all.
+async fn reports(tracker: &Readyline, parts: &[&str]) {
+    eventually(&format!("a metric has {parts:?}"), async || {
+        let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+        get(tracker.admin.unwrap(), "/metrics")
+            .await
+            .unwrap()
+            .lines()
+            .any(|line| line.starts_with(parts[0]) && has_all(line))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -47,22 +62,15 @@ async fn a_successor_rewrites_nothing_and_a_writer_that_cannot_renew_stops() {
         rig.lists("dropped", &[READY]).await;
         second.process.stop(Signal::KILL).await;
         rig.cluster.kubectl("annotate service dropped readyline.dev/workload-").await.ok();
-        let admin = free_address();
-        let reports = async |parts: &[&str]| {
-            eventually(&format!("a metric has {parts:?}"), async || {
-                let metrics = get(admin, "/metrics").await.unwrap();
-                metrics.lines().any(|line| {
-                    line.starts_with(parts[0]) && parts.iter().all(|part| line.contains(part))
-                })
-            })
-            .await;
-        };
-        let third = rig.writer("third", &format!("{SHORT_LEASE} --admin-listen {admin}")).await;
+        let third = rig.writer("third", SHORT_LEASE).await;
         rig.held_by(Some("third")).await;
         rig.has_no_slice("dropped").await;
-        reports(&["readyline_slices_leader 1"]).await;
-        reports(&["readyline_slices_writes_total{", r#"outcome="ok""#, r#"verb="delete""#, "} 1"])
-            .await;
+        reports(&third, &["readyline_slices_leader 1"]).await;
+        reports(
+            &third,
+            &["readyline_slices_writes_total{", r#"outcome="ok""#, r#"verb="delete""#, "} 1"],
+        )
+        .await;
         assert_eq!(rig.versions("web").await, versions);
 
         // It keeps the right to write slices, so only its own restraint can stop it.
@@ -70,7 +78,7 @@ async fn a_successor_rewrites_nothing_and_a_writer_that_cannot_renew_stops() {
         rig.cluster.kubectl(revoke).await.ok();
         third.process.printed("forbidden").await;
         third.process.printed("the Lease could not be renewed in time").await;
-        reports(&["readyline_slices_leader 0"]).await;
+        reports(&third, &["readyline_slices_leader 0"]).await;
         rig.set_ready("web", false).await;
         linger().await;
         assert_eq!(rig.versions("web").await, versions);
@@ -139,6 +147,35 @@ async fn trackers_that_split_the_namespaces_each_write_their_own() {
         rig.set_ready("web", false).await;
         rig.lists("web", &[NOT_READY]).await;
         rig.held_by(Some("confined")).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, the Kubernetes control plane, unshare and ip on PATH"]
+async fn a_writer_that_may_not_watch_slices_says_so_and_makes_way_and_still_serves_routers() {
+    in_own_network(async {
+        let rig = rig_with_service().await;
+        // Its lists succeed, so it takes the Lease.
+        rig.allow_on_slices(&["get", "list", "create", "update", "delete"]).await;
+        let stalled = rig.writer("stalled", LONG_LEASE).await;
+        rig.held_by(Some("stalled")).await;
+        has_problems(&stalled, &[("EndpointSlice /*", ProblemReason::WriteFailed)]).await;
+        rig.held_by(None).await;
+        reports(&stalled, &["readyline_slices_leader 0"]).await;
+        reports(&stalled, &["readyline_slices_stalled 1"]).await;
+        assert!(is_serving(&stalled).await);
+
+        let flags = "--endpoint-slices --lease-namespace readyline --lease-holder healthy";
+        let mut healthy = rig.cluster.up(&flags.split(' ').collect::<Vec<_>>()).await;
+        rig.held_by(Some("healthy")).await;
+        rig.allow_on_slices(&["*"]).await;
+        has_problems(&stalled, &[]).await;
+        assert!(healthy.process.stop(Signal::TERM).await.success());
+        rig.set_ready("web", false).await;
+        rig.lists("web", &[NOT_READY]).await;
+        reports(&stalled, &["readyline_slices_leader 1"]).await;
+        reports(&stalled, &["readyline_slices_stalled 0"]).await;
     })
     .await;
 }

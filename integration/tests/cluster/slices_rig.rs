@@ -1,6 +1,11 @@
 //! A cluster with the EndpointSlice component installed, and ways to look at its slices.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use k8s_openapi::api::{
     core::v1::Pod,
@@ -12,13 +17,18 @@ use kube::{
 };
 use readyline_integration::{
     Launcher, Readyline,
-    cluster::{Cluster, copy_of_deploy, kustomize, workload_pod},
+    cluster::{Change, Cluster, copy_of_deploy, follow, kustomize, workload_pod},
     eventually,
 };
+use readyline_proto::v1::{
+    ListWorkloadsRequest, Problem, ProblemReason, backend_tracker_client::BackendTrackerClient,
+};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 pub(crate) const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 pub(crate) const OURS: &str = "readyline.dev";
+pub(crate) const BUILT_IN: &str = "endpointslice-controller.k8s.io";
 
 pub(crate) struct Rig {
     pub(crate) cluster: Cluster,
@@ -45,9 +55,20 @@ impl Rig {
         self.cluster.apply(&self.manifests).await;
     }
 
+    /// Replaces the verbs that the tracker may use on EndpointSlices.
+    pub(crate) async fn allow_on_slices(&self, verbs: &[&str]) {
+        let patch = json!([
+            {"op": "test", "path": "/rules/1/resources", "value": ["endpointslices"]},
+            {"op": "replace", "path": "/rules/1/verbs", "value": verbs},
+        ]);
+        let line = format!("patch clusterrole readyline-endpointslices --type json -p {patch}");
+        self.cluster.kubectl(&line).await.ok();
+    }
+
     /// Starts `readyline up` as a candidate called `holder`, with these further flags.
     pub(crate) async fn writer(&self, holder: &str, flags: &str) -> Readyline {
         let mut up = Launcher::up();
+        up.with_admin_port();
         up.kubernetes(&self.kubeconfig).env("READYLINE_LEASE_HOLDER", holder);
         up.flags("--endpoint-slices --lease-namespace readyline").flags(flags).start().await
     }
@@ -133,6 +154,47 @@ impl Rig {
     fn pods(&self) -> Api<Pod> {
         Api::default_namespaced(self.cluster.client.clone())
     }
+}
+
+/// Follows the slices of `service`, whoever writes them, and keeps the fewest ready addresses that
+/// they have listed together since they first listed `expected`.
+pub(crate) fn fewest_ready(
+    rig: &Rig,
+    service: &str,
+    expected: usize,
+) -> (Arc<Mutex<Option<usize>>>, JoinSet<()>) {
+    let (fewest, service) = (Arc::new(Mutex::new(None::<usize>)), service.to_owned());
+    let (sink, mut by_uid) = (fewest.clone(), HashMap::<String, EndpointSlice>::new());
+    let task = follow(rig.api(), move |change| {
+        match change {
+            Change::Present(slice) => by_uid.insert(slice.uid().unwrap(), slice),
+            Change::Gone(uid) => by_uid.remove(&uid),
+        };
+        let own = by_uid.values().filter(|s| s.labels()["kubernetes.io/service-name"] == service);
+        let endpoints = own.flat_map(|slice| slice.endpoints.iter().flatten());
+        let ready = endpoints.filter(|e| e.conditions.as_ref().unwrap().ready == Some(true));
+        let count = ready.map(|e| &e.addresses[0]).collect::<HashSet<_>>().len();
+        let mut fewest = sink.lock().unwrap();
+        *fewest = fewest.map(|fewest| fewest.min(count)).or((count == expected).then_some(count));
+    });
+    (fewest, JoinSet::from_iter([task]))
+}
+
+/// The rows that `readyline status` would show. None while the tracker does not answer.
+pub(crate) async fn problems(tracker: &Readyline) -> Option<Vec<Problem>> {
+    let mut client = BackendTrackerClient::new(tracker.channel.clone());
+    Some(client.list_workloads(ListWorkloadsRequest::default()).await.ok()?.into_inner().problems)
+}
+
+/// Waits until the rows are just these, each as its object and its reason.
+pub(crate) async fn has_problems(tracker: &Readyline, expected: &[(&str, ProblemReason)]) {
+    eventually(&format!("the problems are {expected:?}"), async || {
+        let Some(rows) = problems(tracker).await else { return false };
+        let object = |row: &Problem| format!("{} {}/{}", row.kind, row.namespace, row.name);
+        let expected = expected.iter().map(|(object, reason)| ((*object).to_owned(), *reason));
+        rows.iter().map(|row| (object(row), row.reason())).eq(expected)
+    })
+    .await;
 }
 
 /// A Pod that the stand-in kubelet leaves alone, and that the tracker never probes.

@@ -99,8 +99,10 @@ impl BackendTracker {
         let send_budget = SendBudget::of_mib(options.send_budget_mib);
         let hub = Hub::with_budget(Arc::new(sources.clone()), send_budget.clone());
         let problems = Problems::default();
-        let slice_writer = (cluster.clone().filter(|_| options.slices.endpoint_slices))
-            .map(|cluster| SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster));
+        let slice_writer =
+            (cluster.clone().filter(|_| options.slices.endpoint_slices)).map(|cluster| {
+                SliceWriter::new(&options.slices, &namespaces, hub.clone(), cluster, &problems)
+            });
         let (ask, questions) = mpsc::channel(QUESTION_QUEUE);
         let service =
             Service::new(hub.clone(), ask, problems.clone(), clock, options.nudge_kubelet);

@@ -6,22 +6,14 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use hyper::{
-    Request, Response,
-    header::{CONTENT_LENGTH, RETRY_AFTER},
-};
-use kube::{
-    Client,
-    client::Body,
-    core::{Status, response::StatusDetails},
-};
+use kube::Client;
 use readyline_serve::{error_chain, kube_config, lock};
 use tokio::{
     task::spawn_blocking,
     time::{Instant, timeout},
 };
 
-use super::ApiError;
+use super::{error::ApiError, response::with_repaired_responses};
 
 /// Every watch and write is refused together, and one renewal serves them all.
 const RENEWAL_GAP: Duration = Duration::from_secs(1);
@@ -59,7 +51,7 @@ impl ApiServer {
     }
 
     pub(crate) async fn new(connect: Arc<Connect>) -> kube::Result<Self> {
-        let client = keeping_retry_after(connect().await?);
+        let client = with_repaired_responses(connect().await?);
         Ok(Self { connect, current: Arc::new(Mutex::new(Current { client, renewed: None })) })
     }
 
@@ -70,15 +62,11 @@ impl ApiServer {
 
     /// Reads the credentials again if `error` refused them: a token or a kubeconfig may be new.
     pub(crate) async fn renew_after(&self, error: &ApiError) {
-        let is_due = |current: &mut Current| {
-            current.renewed.take_if(|at| at.elapsed() >= RENEWAL_GAP);
-            current.renewed.is_none() && current.renewed.replace(Instant::now()).is_none()
-        };
-        if !matches!(error, ApiError::Unauthorized) || !is_due(&mut lock(&self.current)) {
+        if !matches!(error, ApiError::Unauthorized) || !lock(&self.current).begin_renewal() {
             return;
         }
         match timeout(RENEWAL_TIMEOUT, (self.connect)()).await {
-            Ok(Ok(client)) => lock(&self.current).client = keeping_retry_after(client),
+            Ok(Ok(client)) => lock(&self.current).client = with_repaired_responses(client),
             Ok(Err(error)) => {
                 tracing::warn!("cannot read credentials again: {}", error_chain(&error));
             }
@@ -87,39 +75,13 @@ impl ApiServer {
     }
 }
 
-/// kube's errors keep a refusal's body and drop its headers, and a throttled request has its
-/// `Retry-After` only in a header. So this client copies that header into the body.
-fn keeping_retry_after(inner: Client) -> Client {
-    let namespace = inner.default_namespace().to_owned();
-    let send = move |request: Request<Body>| {
-        let inner = inner.clone();
-        async move { copy_retry_after(inner.send(request).await?).await }
-    };
-    Client::new(tower::service_fn(send), namespace)
-}
-
-async fn copy_retry_after(response: Response<Body>) -> kube::Result<Response<Body>> {
-    let header = response.headers().get(RETRY_AFTER).filter(|_| !response.status().is_success());
-    // The API server gives seconds, and never the other form, a date.
-    let Some(seconds) = header.and_then(|value| value.to_str().ok()?.parse::<u32>().ok()) else {
-        return Ok(response);
-    };
-    let (mut head, body) = response.into_parts();
-    let body = body.collect_bytes().await?;
-    let message = match serde_json::from_slice::<Status>(&body) {
-        Ok(status) => status.message,
-        Err(_) => String::from_utf8_lossy(&body).trim().to_owned(),
-    };
-    let details = StatusDetails {
-        name: String::new(),
-        group: String::new(),
-        kind: String::new(),
-        uid: String::new(),
-        causes: Vec::new(),
-        retry_after_seconds: seconds,
-    };
-    let status = Status::failure(&message, "").with_code(head.status.into()).with_details(details);
-    head.headers.remove(CONTENT_LENGTH);
-    let body = serde_json::to_vec(&status).map_err(kube::Error::SerdeError)?;
-    Ok(Response::from_parts(head, body.into()))
+impl Current {
+    /// Returns false if another renewal began a moment ago.
+    fn begin_renewal(&mut self) -> bool {
+        let is_due = self.renewed.is_none_or(|at| at.elapsed() >= RENEWAL_GAP);
+        if is_due {
+            self.renewed = Some(Instant::now());
+        }
+        is_due
+    }
 }

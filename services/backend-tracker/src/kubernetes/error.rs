@@ -19,6 +19,8 @@ pub(crate) enum ApiError {
     Silent(Duration),
     #[error("cannot reach the API server")]
     Transport(#[source] Box<kube::Error>),
+    #[error("the API server's answer cannot be read: {0}")]
+    Unreadable(String),
     #[error("this tracker no longer holds the Lease")]
     Fenced,
 }
@@ -32,7 +34,14 @@ impl ApiError {
 
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else { return Self::Transport(Box::new(error)) };
+        let status = match error {
+            kube::Error::Api(status) => status,
+            // Only the place is kept: serde's own message may quote an object's contents.
+            kube::Error::SerdeError(e) => {
+                return Self::Unreadable(format!("column {}", e.column()));
+            }
+            other => return Self::Transport(Box::new(other)),
+        };
         let seconds = status.details.map_or(0, |details| details.retry_after_seconds);
         let message = status.message.chars().filter(|c| !c.is_control()).take(MESSAGE_CHARS);
         match status.code {

@@ -3,12 +3,8 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{
-    api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
-    jiff::Timestamp,
-};
-use kube::{Api, api::PostParams};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use readyline_proto::v1::ProblemReason;
 use readyline_serve::{Retry, error_chain};
 use tokio::{
     sync::watch,
@@ -16,15 +12,20 @@ use tokio::{
 };
 
 use super::{
-    ApiError, ApiServer,
-    election::{Election, Record, Step},
-    within,
+    client::ApiServer,
+    collection::Collection,
+    election::{Election, Fitness, Record, Step},
+    error::{ApiError, within},
+    lease_object::{LeaseFields, LeaseObject, wall_time},
 };
+use crate::problems::{ObjectName, Reporter};
 
 /// Less than the server's own deadline for draining.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Shorter failures are only logged.
+const REPORT_AFTER: Duration = Duration::from_secs(10);
 
-/// Says whether one term's writes may still be sent.
+/// Says whether writes may still be sent. Once the Lease is lost, it stays shut for good.
 #[derive(Clone, Debug)]
 pub(crate) struct Fence(watch::Receiver<Option<Instant>>);
 
@@ -32,6 +33,11 @@ impl Fence {
     /// Reads the clock, because after a pause of the process no timer can be relied on to be first.
     pub(crate) fn is_open(&self) -> bool {
         self.0.borrow().is_some_and(|until| Instant::now() < until)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn open_until(until: Instant) -> Self {
+        Self(watch::channel(Some(until)).1)
     }
 }
 
@@ -53,21 +59,29 @@ pub(crate) struct Elector {
     holder: String,
     seconds: u16,
     duty: &'static str,
-    is_fit: Box<dyn Fn() -> bool + Send + Sync>,
+    fitness: Box<dyn Fn() -> Fitness + Send + Sync>,
     election: Election,
-    /// When this process last tried to take the Lease. It tells our claim from that of another
-    /// process with the same name.
-    acquired: Option<MicroTime>,
+    last_claim: Option<Claim>,
     writes_until: watch::Sender<Option<Instant>>,
     /// The election sets the pace, so this only logs causes and keeps `Retry-After`.
     retry: Retry,
+    failing_since: Option<Instant>,
+    problems: Reporter,
+}
+
+/// The times that this process last tried to write. They tell its claim from that of another
+/// process with the same name.
+struct Claim {
+    acquired: MicroTime,
+    renewed: MicroTime,
 }
 
 impl Elector {
     pub(crate) fn new(
         config: LeaseConfig,
         server: ApiServer,
-        is_fit: Box<dyn Fn() -> bool + Send + Sync>,
+        fitness: Box<dyn Fn() -> Fitness + Send + Sync>,
+        problems: Reporter,
     ) -> Self {
         let LeaseConfig { namespace, name, holder, seconds, duty } = config;
         Self {
@@ -77,11 +91,13 @@ impl Elector {
             holder,
             seconds,
             duty,
-            is_fit,
+            fitness,
             election: Election::new(Duration::from_secs(seconds.into())),
-            acquired: None,
+            last_claim: None,
             writes_until: watch::Sender::new(None),
             retry: Retry::new(Duration::ZERO, Duration::ZERO),
+            failing_since: None,
+            problems,
         }
     }
 
@@ -99,7 +115,7 @@ impl Elector {
                 tracing::info!("{duty}: {holder} holds the Lease {namespace}/{name}");
                 return Fence(self.writes_until.subscribe());
             }
-            sleep(self.election.pause()).await;
+            sleep(self.election.retry_period()).await;
         }
     }
 
@@ -108,7 +124,7 @@ impl Elector {
         let mut why = "the Lease was given up or taken";
         while let Some(until) = self.election.writes_until() {
             let renew = async {
-                sleep(self.election.pause()).await;
+                sleep(self.election.retry_period()).await;
                 self.attempt().await;
             };
             if timeout_at(until, renew).await.is_err() || Instant::now() >= until {
@@ -122,82 +138,106 @@ impl Elector {
     /// Stops all writing, and lets another tracker take over without waiting.
     pub(crate) async fn release(&mut self) {
         self.resign();
-        if self.acquired.is_none() {
+        if self.last_claim.is_none() {
             return;
         }
         let release = async {
             loop {
-                let Some(lease) = self.api().get_opt(&self.name).await? else { return Ok(()) };
+                let lease = self.read().await?;
                 if !matches!(self.record(&lease), Record::Ours) {
                     return Ok(());
                 }
                 // A renewal that the drain cut short may still have arrived.
-                match self.vacate(lease).await {
+                match self.write(lease, None).await {
                     Err(ApiError::Conflict) => {}
                     outcome => return outcome,
                 }
             }
         };
-        if let Err(error) = within(RELEASE_PATIENCE, release).await {
+        if let Err(error) = within(RELEASE_TIMEOUT, release).await {
             tracing::warn!("cannot release the Lease: {}", error_chain(&error));
         }
     }
 
     async fn attempt(&mut self) {
         self.retry.wait_for_retry_after().await;
-        match within(self.election.patience(), self.read_and_act()).await {
-            Ok(()) | Err(ApiError::Conflict) => _ = self.retry.succeeded(),
+        let problem = match within(self.election.attempt_timeout(), self.read_and_act()).await {
+            Ok(()) | Err(ApiError::Conflict) => {
+                self.retry.succeeded();
+                self.failing_since = None;
+                self.election.is_blocked_by_absent_holder(Instant::now()).then(|| {
+                    "its holder has stopped renewing it, and its leaseDurationSeconds have yet to \
+                     run out; if that holder is gone, remove its holderIdentity"
+                        .to_owned()
+                })
+            }
             Err(error) => {
                 let what = format!("cannot use the Lease {}/{}", self.namespace, self.name);
-                self.retry.failed(what, &error, error.retry_after());
+                let cause = self.retry.failed(what, &error, error.retry_after());
                 self.server.renew_after(&error).await;
+                let since = self.failing_since.get_or_insert_with(Instant::now);
+                (since.elapsed() >= REPORT_AFTER).then_some(cause)
             }
+        };
+        let (namespace, name) = (self.namespace.clone(), self.name.clone());
+        let lease = ObjectName { namespace, kind: "Lease", name };
+        match problem {
+            Some(cause) => {
+                let message = format!("it keeps this tracker from {}: {cause}", self.duty);
+                self.problems.report(lease, ProblemReason::WriteFailed, &message);
+            }
+            None => self.problems.clear(&lease),
         }
     }
 
     async fn read_and_act(&mut self) -> Result<(), ApiError> {
-        let lease = self.api().get_opt(&self.name).await?;
-        let record = lease.as_ref().map_or(Record::Missing, |lease| self.record(lease));
+        let lease = self.read().await?;
+        let (record, fitness) = (self.record(&lease), (self.fitness)());
         let is_ours = matches!(record, Record::Ours);
-        let step = self.election.decide(record, (self.is_fit)(), Instant::now());
+        let step = self.election.decide(record, fitness, Instant::now());
         self.writes_until.send_replace(self.election.writes_until());
         match step {
             Step::Wait => Ok(()),
-            Step::Claim => self.claim(lease.unwrap_or_default(), is_ours).await,
+            Step::Claim => self.claim(lease, is_ours).await,
             Step::Release => {
-                tracing::warn!("giving up the Lease, because the watch on Pods is lost");
-                self.vacate(lease.unwrap_or_default()).await
+                let why = match fitness {
+                    Fitness::Unfit(why) => why,
+                    _ => "this tracker has not caught up",
+                };
+                tracing::warn!("giving up the Lease, because {why}");
+                self.write(lease, None).await
             }
         }
     }
 
-    async fn claim(&mut self, mut lease: Lease, is_ours: bool) -> Result<(), ApiError> {
+    async fn claim(&mut self, mut lease: LeaseObject, is_ours: bool) -> Result<(), ApiError> {
         let (sent, now) = (Instant::now(), wall_time());
-        let exists = lease.metadata.resource_version.is_some();
-        let spec = lease.spec.get_or_insert_default();
         if !is_ours {
-            self.acquired = Some(now.clone());
-            spec.lease_transitions =
-                Some(spec.lease_transitions.unwrap_or(0).saturating_add(exists.into()));
+            lease.count_transition();
         }
-        spec.holder_identity = Some(self.holder.clone());
-        spec.lease_duration_seconds = Some(self.seconds.into());
-        (spec.acquire_time, spec.renew_time) = (self.acquired.clone(), Some(now));
-        if exists {
-            self.api().replace(&self.name, &PostParams::default(), &lease).await?;
-        } else {
-            lease.metadata.name = Some(self.name.clone());
-            self.api().create(&PostParams::default(), &lease).await?;
-        }
+        let acquired = self.last_claim.take().filter(|_| is_ours).map(|claim| claim.acquired);
+        self.last_claim =
+            Some(Claim { acquired: acquired.unwrap_or_else(|| now.clone()), renewed: now });
+        self.write(lease, Some(&self.holder)).await?;
         self.election.claimed(sent);
         self.writes_until.send_replace(self.election.writes_until());
         Ok(())
     }
 
-    async fn vacate(&self, mut lease: Lease) -> Result<(), ApiError> {
-        lease.spec.get_or_insert_default().holder_identity = None;
-        self.api().replace(&self.name, &PostParams::default(), &lease).await?;
-        Ok(())
+    /// If there is no Lease, one that is yet to be stored.
+    async fn read(&self) -> Result<LeaseObject, ApiError> {
+        let stored = self.leases().reader().get_opt(&self.name).await?;
+        stored.map_or_else(|| Ok(LeaseObject::named(&self.name)), LeaseObject::try_from)
+    }
+
+    /// Stores the last claim, or without a `holder` gives it up.
+    async fn write(&self, mut lease: LeaseObject, holder: Option<&str>) -> Result<(), ApiError> {
+        let Some(Claim { acquired, renewed }) = &self.last_claim else { return Ok(()) };
+        lease.set_holder(holder, self.seconds, acquired, renewed);
+        match lease.is_stored() {
+            true => self.leases().replace(&self.name, &lease).await.map(drop),
+            false => self.leases().create(&lease).await.map(drop),
+        }
     }
 
     fn resign(&mut self) {
@@ -205,38 +245,24 @@ impl Elector {
         self.writes_until.send_replace(None);
     }
 
-    fn record(&self, lease: &Lease) -> Record {
-        let Some(LeaseSpec {
-            holder_identity: Some(holder),
-            acquire_time,
-            lease_duration_seconds: seconds,
-            ..
-        }) = &lease.spec
-        else {
-            return Record::Vacant;
-        };
-        if holder.is_empty() {
-            Record::Vacant
-        } else if *holder == self.holder
-            && self.acquired.is_some()
-            && *acquire_time == self.acquired
-        {
-            Record::Ours
-        } else {
-            let seconds = seconds.map_or(self.seconds.into(), i32::unsigned_abs);
-            Record::Theirs {
-                version: lease.metadata.resource_version.clone().unwrap_or_default(),
-                duration: Duration::from_secs(seconds.into()),
+    fn record(&self, lease: &LeaseObject) -> Record {
+        let is_last_claim = |claim: &Claim| lease.has_time(&claim.acquired, &claim.renewed);
+        match lease.holder() {
+            _ if !lease.is_stored() => Record::Missing,
+            None => Record::Vacant,
+            Some(holder)
+                if holder == self.holder && self.last_claim.as_ref().is_some_and(is_last_claim) =>
+            {
+                Record::Ours
             }
+            Some(_) => Record::Theirs {
+                renewal: lease.renewal(),
+                duration: lease.duration().unwrap_or(Duration::from_secs(self.seconds.into())),
+            },
         }
     }
 
-    fn api(&self) -> Api<Lease> {
-        Api::namespaced(self.server.client(), &self.namespace)
+    fn leases(&self) -> Collection<'_, LeaseFields> {
+        Collection::new(self.server.client(), Some(&self.namespace))
     }
-}
-
-/// In the precision that a Lease keeps, so that it reads back equal.
-fn wall_time() -> MicroTime {
-    MicroTime(Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default())
 }

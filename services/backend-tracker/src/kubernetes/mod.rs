@@ -1,19 +1,30 @@
 //! All that the tracker needs to talk to the API server, for its sources and its writers alike:
-//! the client, its errors, a rate limit, a watch that stays up, and a Lease.
+//! the client, its errors, objects that are each read alone, a rate limit, a watch that stays up,
+//! and a Lease.
 
 mod client;
+mod collection;
 mod election;
 mod error;
 mod lease;
+mod lease_object;
+mod object;
 mod rate_limit;
+mod response;
 mod watch;
+mod watch_health;
 
 pub(crate) use self::{
     client::ApiServer,
+    collection::Collection,
+    election::Fitness,
     error::{ApiError, within},
     lease::{Elector, Fence, LeaseConfig},
+    lease_object::LEASE_SECONDS,
+    object::{Fields, MetadataOnly, Object},
     rate_limit::RateLimit,
-    watch::{Recovery, follow},
+    watch::{Recovery, Watch},
+    watch_health::WatchHealth,
 };
 
 /// What to watch: each of `namespaces` or, if none is named, `None` for all.

@@ -11,8 +11,20 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A longer Lease only makes trackers more patient with one that has vanished.
+/// A longer Lease delays the take-over from a holder that has vanished, and slows nothing else.
 const LONGEST_CYCLE: Duration = Duration::from_secs(15);
+/// Catching up takes a second or two, and a new holder would need as long to start.
+const CATCH_UP_GRACE: Duration = Duration::from_secs(10);
+
+/// Whether this tracker can do the holder's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fitness {
+    Fit,
+    /// It will in a moment, as after a pause of the process.
+    CatchingUp,
+    /// Why not, for the log.
+    Unfit(&'static str),
+}
 
 /// What the Lease says.
 #[derive(Clone, Debug)]
@@ -20,7 +32,7 @@ pub(super) enum Record {
     Missing,
     Vacant,
     Ours,
-    Theirs { version: String, duration: Duration },
+    Theirs { renewal: String, duration: Duration },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +46,17 @@ pub(super) enum Step {
 #[derive(Debug)]
 pub(super) struct Election {
     duration: Duration,
-    /// The version of another holder's last renewal, and when that runs out.
-    rival: Option<(String, Instant)>,
+    rival: Option<Rival>,
     writes_until: Option<Instant>,
     unfit_since: Option<Instant>,
+}
+
+/// Another holder's last renewal.
+#[derive(Debug)]
+struct Rival {
+    renewal: String,
+    first_seen: Instant,
+    duration: Duration,
 }
 
 impl Election {
@@ -45,33 +64,36 @@ impl Election {
         Self { duration, rival: None, writes_until: None, unfit_since: None }
     }
 
-    /// What to do about `record`, which was read just before `now`. A tracker `is_fit` while its
-    /// watch on Pods is current.
-    pub(super) fn decide(&mut self, record: Record, is_fit: bool, now: Instant) -> Step {
+    /// What to do about `record`, which was read just before `now`.
+    pub(super) fn decide(&mut self, record: Record, fitness: Fitness, now: Instant) -> Step {
+        let is_fit = fitness == Fitness::Fit;
         self.unfit_since = if is_fit { None } else { self.unfit_since.or(Some(now)) };
         match record {
             Record::Ours => {
-                // A watch that is only being opened again is not worth a change of writer.
-                let grace = self.duration.min(LONGEST_CYCLE) / 5;
-                let is_hopeless = self.unfit_since.is_some_and(|since| now >= since + grace);
-                let may_keep = is_fit || (self.writes_until.is_some() && !is_hopeless);
+                let grace = match fitness {
+                    Fitness::CatchingUp => CATCH_UP_GRACE,
+                    // A watch that is only being opened again is not worth a change of holder.
+                    _ => self.duration.min(LONGEST_CYCLE) / 5,
+                };
+                let is_grace_over = self.unfit_since.is_some_and(|since| now >= since + grace);
+                let may_keep = is_fit || (self.writes_until.is_some() && !is_grace_over);
                 if may_keep {
                     return Step::Claim;
                 }
                 self.resign();
                 return Step::Release;
             }
-            Record::Theirs { version, duration } => {
+            Record::Theirs { renewal, duration } => {
                 self.resign();
-                if self.rival.as_ref().is_none_or(|(known, _)| *known != version) {
-                    self.rival = Some((version, now + duration));
+                if self.rival.as_ref().is_none_or(|rival| rival.renewal != renewal) {
+                    self.rival = Some(Rival { renewal, first_seen: now, duration });
                 }
             }
             Record::Vacant => self.rival = None,
             // Whoever held a Lease that was deleted may not have noticed yet.
             Record::Missing => {}
         }
-        let is_free = self.rival.as_ref().is_none_or(|(_, expiry)| now >= *expiry);
+        let is_free = self.rival.as_ref().is_none_or(|r| now >= r.first_seen + r.duration);
         if is_free && is_fit { Step::Claim } else { Step::Wait }
     }
 
@@ -79,6 +101,13 @@ impl Election {
     pub(super) fn claimed(&mut self, sent: Instant) {
         self.rival = None;
         self.writes_until = Some(sent + self.duration * 2 / 3);
+    }
+
+    /// Whether another holder has long stopped renewing, and its duration has yet to run out.
+    pub(super) fn is_blocked_by_absent_holder(&self, now: Instant) -> bool {
+        self.rival.as_ref().is_some_and(|Rival { first_seen, duration, .. }| {
+            (*first_seen + LONGEST_CYCLE..*first_seen + *duration).contains(&now)
+        })
     }
 
     pub(super) fn resign(&mut self) {
@@ -90,12 +119,12 @@ impl Election {
     }
 
     /// The pause after an attempt. A holder gets several tries before its time runs out.
-    pub(super) fn pause(&self) -> Duration {
+    pub(super) fn retry_period(&self) -> Duration {
         self.duration.min(LONGEST_CYCLE) / if self.writes_until.is_some() { 8 } else { 15 }
     }
 
     /// How long an attempt may take.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn attempt_timeout(&self) -> Duration {
         self.duration.min(LONGEST_CYCLE) / 3
     }
 }

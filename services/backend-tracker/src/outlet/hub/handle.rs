@@ -167,6 +167,10 @@ impl Hub {
         Ok(shown.map(|(name, _)| name.clone()).take(limit).collect())
     }
 
+    pub(in crate::outlet) fn has_backends(&self, workload: &WorkloadName) -> bool {
+        self.lock().backends.workload_mut(workload).is_some()
+    }
+
     /// Whether what is known of `scope` is stale, if it may be shown at all.
     pub(in crate::outlet) fn is_stale(&self, scope: &Scope) -> Result<bool, Refusal> {
         Ok(!self.lock().freshness(scope)?.is_current())

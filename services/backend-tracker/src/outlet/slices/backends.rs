@@ -13,14 +13,13 @@ use readyline_proto::v1::Reason;
 use super::{
     layout::Layout,
     model::{Endpoint, Family, Key, Shape},
-    service::Publication,
+    service::{Publication, TargetPorts},
     zones::Zones,
 };
-use crate::core::{BackendView, Uid};
+use crate::core::{BackendView, Identity, Uid};
 
-/// Pods that differ in their named ports come in a few kinds at most. Beyond this, shapes are
-/// only not shared.
-const SHARED_SHAPES: usize = 16;
+/// The cache of shapes is emptied once it has this many more than four for each backend.
+const SPARE_SHAPES: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Backends {
@@ -32,7 +31,7 @@ pub(super) struct Backends {
     /// An address that is declared again has a new UID, which may arrive before the old one leaves.
     declared_by_address: HashMap<IpAddr, Uid>,
     unusable: HashSet<Uid>,
-    shapes: Vec<Arc<Shape>>,
+    shapes: HashMap<(Family, TargetPorts), Arc<Shape>>,
 }
 
 impl Backends {
@@ -44,7 +43,7 @@ impl Backends {
             by_uid: HashMap::new(),
             declared_by_address: HashMap::new(),
             unusable: HashSet::new(),
-            shapes: Vec::new(),
+            shapes: HashMap::new(),
         }
     }
 
@@ -74,7 +73,10 @@ impl Backends {
             return;
         };
         let (identity, zone) = (&view.identity, self.zones.of(&view.identity.node));
-        let hostname = identity.hostname.as_ref().filter(|h| *h.subdomain == *publication.name);
+        let hostname = (identity.hostname.as_ref())
+            .filter(|own| *own.subdomain == *publication.name && is_hostname(&own.host));
+        let node =
+            if is_node_name(&identity.node) { identity.node.clone() } else { Arc::default() };
         for (index, key) in keys(&view).enumerate() {
             let family = Family::of(key.address);
             if !publication.families.contains(&family) {
@@ -85,29 +87,28 @@ impl Backends {
                 self.unusable.insert(identity.uid.clone());
                 continue;
             }
-            let is_vouched_for = index < view.addresses().len();
+            let is_given_to_routers = index < view.addresses().len();
             let endpoint = Endpoint {
                 ready: publication.publishes_not_ready
-                    || (is_vouched_for && view.status.is_ready()),
-                serving: is_vouched_for && view.status.is_serving(),
-                terminating: view.status.reason == Reason::Terminating,
+                    || (is_given_to_routers && view.status.is_ready()),
+                serving: is_given_to_routers && view.status.is_serving(),
+                terminating: view.status.is_terminating(),
                 pod_name: if view.is_pod() { identity.name.clone() } else { Box::default() },
                 hostname: hostname.map(|hostname| hostname.host.clone()).unwrap_or_default(),
-                node: identity.node.clone(),
+                node: node.clone(),
                 zone: zone.clone(),
             };
             if !view.is_pod() {
                 self.declared_by_address.insert(key.address, identity.uid.clone());
             }
-            let shape =
-                self.share(Shape { family: Some(family), ports: publication.ports_of(identity) });
-            self.layout.want(key, shape, endpoint);
+            let shape = self.shape_of(&publication, family, identity);
+            self.layout.insert(key, shape, endpoint);
         }
         self.by_uid.insert(identity.uid.clone(), (view, zone));
     }
 
     /// Catches up with a change in the Nodes' zones.
-    pub(super) fn rezone(&mut self) {
+    pub(super) fn update_zones(&mut self) {
         let moved =
             self.by_uid.values().filter(|(v, zone)| self.zones.of(&v.identity.node) != *zone);
         let moved: Vec<Arc<BackendView>> = moved.map(|(view, _)| view.clone()).collect();
@@ -123,23 +124,40 @@ impl Backends {
         self.unusable.remove(uid);
         for key in keys(view) {
             if view.is_pod() {
-                self.layout.unwant(&key);
+                self.layout.remove(&key);
             } else if self.declared_by_address.get(&key.address) == Some(uid) {
                 self.declared_by_address.remove(&key.address);
-                self.layout.unwant(&key);
+                self.layout.remove(&key);
             }
         }
     }
 
-    fn share(&mut self, shape: Shape) -> Arc<Shape> {
-        if let Some(known) = self.shapes.iter().find(|known| ***known == shape) {
-            return known.clone();
+    /// Built once for all backends that have the same target ports, since a Service may have many.
+    fn shape_of(&mut self, publication: &Publication, family: Family, of: &Identity) -> Arc<Shape> {
+        if self.shapes.len() > 4 * self.by_uid.len() + SPARE_SHAPES {
+            self.shapes.clear();
         }
-        self.shapes.truncate(SHARED_SHAPES - 1);
-        let shape = Arc::new(shape);
-        self.shapes.insert(0, shape.clone());
-        shape
+        let entry = self.shapes.entry((family, publication.target_ports_of(of)));
+        let new = |(_, targets): &(Family, TargetPorts)| {
+            Arc::new(Shape::new(Some(family), publication.ports_with(targets)))
+        };
+        entry.or_insert_with_key(new).clone()
     }
+}
+
+/// Whether the API server takes `name` as an endpoint's `nodeName`. It does not check the name in a
+/// Pod's binding, and one that it refuses here would fail the whole slice.
+fn is_node_name(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_name_part)
+}
+
+fn is_hostname(name: &str) -> bool {
+    name.len() <= 63 && is_name_part(name)
+}
+
+fn is_name_part(part: &str) -> bool {
+    part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !(part.is_empty() || part.starts_with('-') || part.ends_with('-'))
 }
 
 /// A declared address that the tracker refuses stays out even under `publishNotReadyAddresses`.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use crate::core::Uid;
+use kube::{Resource, ResourceExt};
+use sha2::{Digest, Sha256};
+
+use crate::{core::Uid, problems::ObjectName};
 
 /// The built-in controller's limit. Every change sends a whole slice to every node.
 pub(super) const MAX_ENDPOINTS: usize = 100;
@@ -11,6 +14,14 @@ pub(super) const NAME_INFIX: &str = "-readyline-";
 
 pub(super) type SliceName = Arc<str>;
 pub(super) type Endpoints = BTreeMap<Key, Arc<Endpoint>>;
+/// A digest of a [`Shape`], so that comparing two takes no longer for a Service with many ports.
+pub(super) type ShapeId = [u8; 32];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ServiceName {
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
 
 /// What makes two endpoints the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +43,7 @@ pub(super) struct Endpoint {
     pub(super) zone: Arc<str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Family {
     V4,
     V6,
@@ -44,6 +55,7 @@ pub(super) struct Shape {
     /// `None` in a slice of host names, which the writer never makes.
     pub(super) family: Option<Family>,
     pub(super) ports: Vec<Port>,
+    pub(super) id: ShapeId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,6 +109,23 @@ pub(super) enum Verb {
     Create(Content),
     Update(Stamp, Content),
     Delete(Stamp),
+}
+
+impl ServiceName {
+    pub(super) fn of(service: &impl Resource) -> Self {
+        Self { namespace: service.namespace().unwrap_or_default(), name: service.name_any() }
+    }
+
+    pub(super) fn object_name(&self) -> ObjectName {
+        ObjectName { namespace: self.namespace.clone(), kind: "Service", name: self.name.clone() }
+    }
+}
+
+impl Shape {
+    pub(super) fn new(family: Option<Family>, ports: Vec<Port>) -> Self {
+        let id = Sha256::digest(format!("{family:?} {ports:?}")).into();
+        Self { family, ports, id }
+    }
 }
 
 impl Family {

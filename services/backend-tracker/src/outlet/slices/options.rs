@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use readyline_proto::parse_namespace;
 
-use crate::kubernetes::LeaseConfig;
+use crate::kubernetes::{LEASE_SECONDS, LeaseConfig};
 
 /// The most that an Event's `reportingInstance` may have.
 const MAX_HOLDER_BYTES: usize = 128;
@@ -62,7 +62,7 @@ pub(crate) struct SliceOptions {
         env = "READYLINE_LEASE_SECONDS",
         value_name = "N",
         default_value_t = 15,
-        value_parser = clap::value_parser!(u16).range(2..=3600),
+        value_parser = clap::value_parser!(u16).range(LEASE_SECONDS),
         requires = "endpoint_slices"
     )]
     lease_seconds: u16,

@@ -7,10 +7,13 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::ResourceExt;
+use serde::Deserialize;
 
 use super::model::{
-    Content, Endpoint, Endpoints, Family, Header, Key, NAME_INFIX, Port, Shape, Stamp, Stored,
+    Content, Endpoint, Endpoints, Family, Header, Key, NAME_INFIX, Port, ServiceName, Shape, Stamp,
+    Stored,
 };
+use crate::kubernetes::{Fields, Object};
 
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub(super) const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
@@ -19,14 +22,22 @@ pub(super) const MANAGED_BY_LABEL: &str = "endpointslice.kubernetes.io/managed-b
 pub(super) const MANAGER: &str = "readyline.dev";
 pub(super) const BUILT_IN_MANAGER: &str = "endpointslice-controller.k8s.io";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct ServiceName {
-    pub(super) namespace: String,
-    pub(super) name: String,
+pub(super) type SliceObject = Object<SliceFields>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SliceFields {
+    address_type: String,
+    endpoints: Option<Vec<api::Endpoint>>,
+    ports: Option<Vec<api::EndpointPort>>,
+}
+
+impl Fields for SliceFields {
+    type Kind = api::EndpointSlice;
 }
 
 /// The Service of a slice that carries our label. Its name counts first, since that cannot drift.
-pub(super) fn service_of(slice: &api::EndpointSlice) -> Option<ServiceName> {
+pub(super) fn service_of(slice: &SliceObject) -> Option<ServiceName> {
     let name = slice.metadata.name.as_deref()?;
     let by_name = name.rsplit_once(NAME_INFIX).filter(|(_, n)| n.parse::<usize>().is_ok());
     let by_label = || slice.labels().get(SERVICE_LABEL).map(String::as_str);
@@ -44,17 +55,24 @@ pub(super) fn stamp(metadata: ObjectMeta) -> Stamp {
 }
 
 /// `None` unless the slice is ours, is `service`'s, and is not being deleted.
-pub(super) fn decode(service: &ServiceName, mut slice: api::EndpointSlice) -> Option<Stored> {
+pub(super) fn decode(service: &ServiceName, mut slice: SliceObject) -> Option<Stored> {
     let is_ours = slice.labels().get(MANAGED_BY_LABEL).is_some_and(|manager| manager == MANAGER)
         && service_of(&slice).as_ref() == Some(service);
-    if !is_ours || slice.metadata.deletion_timestamp.is_some() {
+    if !is_ours || slice.is_terminating {
         return None;
     }
     let owners = slice.owner_references();
     let owner = owners.first().map(|owner| owner.uid.clone()).unwrap_or_default();
     let mut is_regular = owners == [owner_reference(service, &owner)];
+    // It then has no family, so the layout deletes it once its endpoints are in another slice.
+    let fields = slice.fields.unwrap_or_else(|cause| {
+        let name = slice.metadata.name.as_deref().unwrap_or_default();
+        let line = format!("replacing the EndpointSlice {}/{name}: {cause}", service.namespace);
+        tracing::warn!("{}", line.escape_debug());
+        SliceFields::default()
+    });
     let mut endpoints = Endpoints::new();
-    for given in slice.endpoints.iter().flatten() {
+    for given in fields.endpoints.iter().flatten() {
         let Some((key, endpoint)) = decode_endpoint(given) else {
             is_regular = false;
             continue;
@@ -62,7 +80,7 @@ pub(super) fn decode(service: &ServiceName, mut slice: api::EndpointSlice) -> Op
         is_regular &= encode_endpoint(service, &key, &endpoint) == *given;
         is_regular &= endpoints.insert(key, Arc::new(endpoint)).is_none();
     }
-    let ports = slice.ports.into_iter().flatten().map(|port| Port {
+    let ports = fields.ports.into_iter().flatten().map(|port| Port {
         name: port.name.unwrap_or_default(),
         number: port.port,
         protocol: port.protocol.unwrap_or_default(),
@@ -71,10 +89,7 @@ pub(super) fn decode(service: &ServiceName, mut slice: api::EndpointSlice) -> Op
     let labels = slice.metadata.labels.take().unwrap_or_default();
     let content = Content {
         header: is_regular.then(|| Arc::new(Header { owner, labels })),
-        shape: Arc::new(Shape {
-            family: Family::named(&slice.address_type),
-            ports: ports.collect(),
-        }),
+        shape: Arc::new(Shape::new(Family::named(&fields.address_type), ports.collect())),
         endpoints,
     };
     Some(Stored { stamp: stamp(slice.metadata), content })

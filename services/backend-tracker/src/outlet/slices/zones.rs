@@ -3,26 +3,25 @@
 use std::{
     collections::{HashMap, HashSet},
     convert::Infallible,
+    mem,
     sync::{Arc, PoisonError, RwLock},
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, ResourceExt,
-    core::PartialObjectMeta,
-    runtime::watcher::{Config, Event},
-};
+use kube::{ResourceExt, runtime::watcher::Event};
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
 };
 
-use crate::kubernetes::{ApiServer, Recovery, follow};
+use crate::kubernetes::{ApiServer, MetadataOnly, Object, Recovery, Watch};
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Every Service looks at all its backends after a change, so Nodes that join together share one.
 const ANNOUNCEMENT_GAP: Duration = Duration::from_secs(1);
+
+type NodeObject = Object<MetadataOnly<Node>>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Zones(Arc<RwLock<HashMap<String, Arc<str>>>>);
@@ -42,43 +41,15 @@ impl Zones {
         changes: &watch::Sender<()>,
     ) -> Infallible {
         let (changed, mut listed) = (Notify::new(), HashSet::<String>::new());
-        let nodes = Api::<PartialObjectMeta<Node>>::all;
-        let record = follow(
-            server,
-            nodes,
-            Config::default().labels(ZONE_LABEL),
-            Recovery::Resume,
-            |event| {
-                let mut by_node = self.0.write().unwrap_or_else(PoisonError::into_inner);
-                let zone = |node: &PartialObjectMeta<Node>| -> Arc<str> {
-                    node.labels().get(ZONE_LABEL).map_or("", String::as_str).into()
-                };
-                let is_news = match event {
-                    Ok(Event::Init) => {
-                        listed.clear();
-                        false
-                    }
-                    Ok(Event::InitApply(node)) => {
-                        listed.insert(node.name_any());
-                        by_node.insert(node.name_any(), zone(&node));
-                        false
-                    }
-                    Ok(Event::InitDone) => {
-                        let listed = std::mem::take(&mut listed);
-                        by_node.retain(|node, _| listed.contains(node));
-                        true
-                    }
-                    Ok(Event::Apply(node)) => {
-                        by_node.insert(node.name_any(), zone(&node)) != Some(zone(&node))
-                    }
-                    Ok(Event::Delete(node)) => by_node.remove(&node.name_any()).is_some(),
-                    Err(_) => true,
-                };
-                if is_news {
+        let mut nodes = Watch::new(server, None, Some(ZONE_LABEL), Recovery::Resume);
+        let record = async {
+            loop {
+                let event = nodes.next().await;
+                if event.map_or(true, |event| self.apply(event, &mut listed)) {
                     changed.notify_one();
                 }
-            },
-        );
+            }
+        };
         let announce = async {
             loop {
                 changed.notified().await;
@@ -89,6 +60,32 @@ impl Zones {
         tokio::select! {
             never = record => never,
             never = announce => never,
+        }
+    }
+
+    /// `listed` has the Nodes of the list that is under way. Returns whether to announce a change.
+    fn apply(&self, event: Event<NodeObject>, listed: &mut HashSet<String>) -> bool {
+        let mut by_node = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let zone = |node: &NodeObject| -> Arc<str> {
+            node.labels().get(ZONE_LABEL).map_or("", String::as_str).into()
+        };
+        match event {
+            Event::Init => {
+                listed.clear();
+                false
+            }
+            Event::InitApply(node) => {
+                listed.insert(node.name_any());
+                by_node.insert(node.name_any(), zone(&node));
+                false
+            }
+            Event::InitDone => {
+                let listed = mem::take(listed);
+                by_node.retain(|node, _| listed.contains(node));
+                true
+            }
+            Event::Apply(node) => by_node.insert(node.name_any(), zone(&node)) != Some(zone(&node)),
+            Event::Delete(node) => by_node.remove(&node.name_any()).is_some(),
         }
     }
 }

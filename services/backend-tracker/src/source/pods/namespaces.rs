@@ -7,11 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{
-    Api, ResourceExt,
-    core::PartialObjectMeta,
-    runtime::watcher::{Config, Event},
-};
+use kube::{ResourceExt, runtime::watcher::Event};
 use readyline_model::labels::TRACKED_NAMESPACES_SELECTOR as TRACKED;
 use tokio::{
     sync::watch,
@@ -24,7 +20,7 @@ use super::{
 };
 use crate::{
     core::{FeedId, Source},
-    kubernetes::{Recovery, follow},
+    kubernetes::{MetadataOnly, Recovery, Watch},
     source::input::Input,
     tasks::output_unless_cancelled,
 };
@@ -53,29 +49,22 @@ impl NamespaceFeeds {
 
     async fn watch_namespaces(&self, labelled: &watch::Sender<Labelled>) -> Infallible {
         let mut listed: BTreeSet<String> = BTreeSet::new();
-        let api = Api::<PartialObjectMeta<Namespace>>::all;
-        follow(
-            &self.context.server,
-            api,
-            Config::default().labels(TRACKED),
-            Recovery::Relist,
-            |event| {
-                labelled.send_modify(|labelled| match (event, labelled) {
-                    (Ok(Event::Init), _) => listed.clear(),
-                    (Ok(Event::InitApply(namespace)), _) => _ = listed.insert(namespace.name_any()),
-                    (Ok(Event::InitDone), labelled) => *labelled = Ok(mem::take(&mut listed)),
-                    (Ok(Event::Apply(namespace)), Ok(names)) => {
-                        _ = names.insert(namespace.name_any())
-                    }
-                    (Ok(Event::Delete(namespace)), Ok(names)) => {
-                        _ = names.remove(&namespace.name_any())
-                    }
-                    (Err(cause), labelled) => *labelled = Err(cause),
-                    _ => {}
-                });
-            },
-        )
-        .await
+        let mut namespaces: Watch<MetadataOnly<Namespace>> =
+            Watch::new(&self.context.server, None, Some(TRACKED), Recovery::Relist);
+        loop {
+            let event = namespaces.next().await;
+            labelled.send_modify(|labelled| match (event, labelled) {
+                (Ok(Event::Init), _) => listed.clear(),
+                (Ok(Event::InitApply(namespace)), _) => _ = listed.insert(namespace.name_any()),
+                (Ok(Event::InitDone), labelled) => *labelled = Ok(mem::take(&mut listed)),
+                (Ok(Event::Apply(namespace)), Ok(names)) => _ = names.insert(namespace.name_any()),
+                (Ok(Event::Delete(namespace)), Ok(names)) => {
+                    _ = names.remove(&namespace.name_any())
+                }
+                (Err(cause), labelled) => *labelled = Err(cause),
+                _ => {}
+            });
+        }
     }
 
     async fn run_feeds(&self, mut changes: watch::Receiver<Labelled>) -> Infallible {

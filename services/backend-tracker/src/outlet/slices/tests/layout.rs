@@ -1,69 +1,38 @@
+//! Which slices a workload's backends end up in, and in how many writes.
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    net::{IpAddr, Ipv4Addr},
+    net::IpAddr,
     sync::Arc,
 };
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use readyline_proto::v1::{BackendSource, Reason};
-use serde_json::json;
+use readyline_proto::v1::Reason;
+use serde_json::{Value, json};
 
+use super::objects::{READY, address, parsed, pod, pod_identity, service, view, web};
 use crate::{
-    core::{
-        BackendView, Identity, NamedPort, Time,
-        testing::{identity, status},
-    },
+    core::{Hostname, Identity, NamedPort, testing::identity},
     outlet::slices::{
         backends::Backends,
-        model::{MAX_ENDPOINTS, SliceName, Verb},
+        model::{MAX_ENDPOINTS, ServiceName, SliceName, Verb},
         service::{Goal, Intent, Publication},
-        wire::{self, ServiceName},
+        wire,
         zones::Zones,
     },
 };
 
-const READY: Reason = Reason::KubernetesReady;
-
 fn publication(publishes_not_ready: bool) -> Option<Arc<Publication>> {
-    let service = json!({
-        "metadata": {
-            "namespace": "default", "name": "web", "uid": "owner",
-            "annotations": {"readyline.dev/workload": "web"},
-        },
-        "spec": {
-            "ipFamilies": ["IPv4", "IPv6"],
-            "ports": [{"port": 80, "targetPort": "http"}],
-            "publishNotReadyAddresses": publishes_not_ready,
-        },
-    });
-    let Goal::Publish(publication) = Intent::of(serde_json::from_value(service).unwrap()).goal
-    else {
+    publication_with("publishNotReadyAddresses", publishes_not_ready.into())
+}
+
+fn publication_with(field: &str, value: Value) -> Option<Arc<Publication>> {
+    let mut service = service("default", "web");
+    (service["spec"]["ipFamilies"], service["spec"][field]) = (json!(["IPv4", "IPv6"]), value);
+    let Goal::Publish(publication) = Intent::of(parsed(service)).goal else {
         panic!("the Service asks for slices");
     };
     Some(publication)
-}
-
-fn address(id: u32) -> IpAddr {
-    Ipv4Addr::from(0x0a00_0000 + id).into()
-}
-
-fn view(identity: Identity, reason: Reason) -> Arc<BackendView> {
-    let (identity, status) = (Arc::new(identity), status(reason));
-    Arc::new(BackendView { identity, status, updated: Time::default() })
-}
-
-fn pod_identity(id: u32, port: i32) -> Identity {
-    Identity {
-        source: BackendSource::Pod,
-        addresses: [address(id)].into(),
-        named_ports: [NamedPort { name: "http".into(), protocol: "TCP".into(), number: port }]
-            .into(),
-        ..(*identity("default/web", &id.to_string())).clone()
-    }
-}
-
-fn pod(id: u32, reason: Reason) -> Arc<BackendView> {
-    view(pod_identity(id, 8080), reason)
 }
 
 /// A writer and the slices that it has stored.
@@ -76,10 +45,9 @@ struct World {
 
 impl World {
     fn with(pods: u32) -> Self {
-        let service = ServiceName { namespace: "default".into(), name: "web".into() };
         let mut backends = Backends::new("web", Zones::default());
         backends.reset(publication(false), (0..pods).map(|id| pod(id, READY)).collect());
-        let mut world = Self { service, backends, stored: BTreeMap::new(), version: 0 };
+        let mut world = Self { service: web(), backends, stored: BTreeMap::new(), version: 0 };
         world.settle();
         world
     }
@@ -108,12 +76,12 @@ impl World {
 
     /// Returns the number of writes that it took.
     fn settle(&mut self) -> usize {
-        (0..1000).find(|_| !self.step(&HashSet::new())).expect("the writes come to an end")
+        (0..100_000).find(|_| !self.step(&HashSet::new())).expect("the writes come to an end")
     }
 
     fn show(&mut self, slice: EndpointSlice) {
         let name = slice.metadata.name.as_deref().unwrap().into();
-        self.backends.layout.observe(&name, wire::decode(&self.service, slice).unwrap());
+        self.backends.layout.observe(&name, wire::decode(&self.service, parsed(slice)).unwrap());
     }
 
     /// The address, port and readiness of every stored endpoint.
@@ -283,4 +251,73 @@ fn a_replacement_is_ready_before_what_it_replaces_is_withdrawn() {
         assert_eq!(world.settle(), 1);
         assert_eq!(world.ready(), [address(replacement)].into());
     }
+}
+
+#[test]
+fn a_field_that_the_api_refuses_in_a_slice_is_left_out_and_its_pod_is_not() {
+    let mut world = World::with(0);
+    let long = "a".repeat(254);
+    for (id, name) in (0..).zip(["node-1", "Bad_Name", "a..b", "-a", "é", &long]) {
+        let hostname = Some(Box::new(Hostname { host: name.into(), subdomain: "web".into() }));
+        let port = if id == 0 { 8080 } else { 70_000 };
+        let identity = Identity { node: name.into(), hostname, ..pod_identity(id, port) };
+        world.backends.update(view(identity, READY));
+    }
+    world.settle();
+    let ports: Vec<i32> = world.listed().into_iter().map(|(_, port, _)| port).collect();
+    assert_eq!(ports, [8080, 0, 0, 0, 0, 0]);
+    let endpoints = world.stored.values().flat_map(|slice| slice.endpoints.iter().flatten());
+    let names: Vec<_> = endpoints.flat_map(|e| e.node_name.iter().chain(&e.hostname)).collect();
+    assert_eq!(names, ["node-1", "node-1"]);
+}
+
+#[test]
+fn a_slice_of_ours_that_cannot_be_read_is_replaced() {
+    let mut world = World::with(1);
+    let name = SliceName::from("web-readyline-0");
+    world.stored.get_mut(&name).unwrap().metadata.resource_version = Some("99".into());
+    let mut odd = json!(world.stored[&name]);
+    odd["ports"] = "unreadable".into();
+    world.backends.layout.observe(&name, wire::decode(&web(), parsed(odd)).unwrap());
+    world.settle();
+    assert!(!world.stored.contains_key(&name));
+    assert_eq!(world.listed(), [(address(0), 8080, true)]);
+}
+
+/// Large enough that a scan of the slices for each write would make the test run for many minutes.
+#[test]
+fn pods_that_each_have_their_own_port_take_one_write_each_and_reuse_names() {
+    const PODS: u32 = 10_000;
+    let mut world = World::with(0);
+    let own_port = |id: u32, reason| view(pod_identity(id, 1 + id as i32), reason);
+    (0..PODS).for_each(|id| world.backends.update(own_port(id, READY)));
+    assert_eq!(world.settle(), PODS as usize);
+    let names: Vec<SliceName> = world.stored.keys().cloned().collect();
+    (0..PODS).step_by(2).for_each(|id| world.backends.update(own_port(id, Reason::Removed)));
+    assert_eq!(world.settle(), PODS as usize / 2);
+    (0..PODS).step_by(2).for_each(|id| world.backends.update(own_port(id, READY)));
+    assert_eq!(world.settle(), PODS as usize / 2);
+    assert!(world.stored.keys().eq(&names));
+}
+
+#[test]
+fn each_of_many_named_ports_is_the_first_with_its_name_and_protocol() {
+    const PORTS: i32 = 5000;
+    let named = |n: i32, protocol: &str, number| NamedPort {
+        name: format!("p{n}").into(),
+        protocol: protocol.into(),
+        number,
+    };
+    let named_ports =
+        (1..=PORTS).flat_map(|n| [named(n, "UDP", 1), named(n, "TCP", n), named(n, "TCP", 1)]);
+    let named_ports: Arc<[NamedPort]> = named_ports.collect();
+    let pods =
+        (0..10).map(|id| Identity { named_ports: named_ports.clone(), ..pod_identity(id, 1) });
+    let ports = (1..=PORTS).map(|n| json!({"port": n, "targetPort": format!("p{n}")}));
+    let mut world = World::with(0);
+    let publication = publication_with("ports", ports.collect());
+    world.backends.reset(publication, pods.map(|pod| view(pod, READY)).collect());
+    assert_eq!(world.settle(), 1);
+    let stored = world.stored["web-readyline-0"].ports.iter().flatten();
+    assert!(stored.map(|port| port.port.unwrap()).eq(1..=PORTS));
 }

@@ -1,0 +1,6 @@
+mod dispatcher;
+mod fake_api;
+mod layout;
+mod objects;
+mod worker;
+mod writer;
