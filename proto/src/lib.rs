@@ -3,7 +3,6 @@
 //!
 //! Messages gain fields between releases. Build them with `..Default::default()`.
 
-#[cfg(feature = "grpc")]
 mod codec;
 pub mod limits;
 mod names;

@@ -13,6 +13,7 @@ use super::{
     Context, Detail, Gate, GateView, Identity, Outcome, Plan, ProbeId, Routability, Status, Time,
     check::{Check, Regime, redirect_warning},
     pace,
+    pod::MAX_GATES,
 };
 
 /// What the owner has said about a backend.
@@ -183,6 +184,9 @@ impl Declared {
         let is_steady = if is_liveness { had_passed } else { self.phase == Phase::Started };
         let regime = if is_steady {
             Regime::Steady { period: gate.timing.period }
+        } else if self.declaration.plan.gates.len() > MAX_GATES {
+            // Each result has every gate judged again, so with this many it gets no fast retries.
+            Regime::Starting { age: Duration::MAX }
         } else {
             Regime::Starting { age: cx.now.since(self.declaration.declared_at) }
         };

@@ -250,7 +250,7 @@ impl Sources {
     }
 
     /// The freshness of an answer about `subject`. With `Syncing` a router should be kept waiting.
-    /// With `Failing` it should be refused, and the text names the sync that is missing.
+    /// With `Failing` or `Forbidden` it should be refused, and the text names the sync that is missing.
     pub fn freshness_of(&self, subject: Subject<'_>) -> Freshness {
         let missing = |what: &str, source: &Freshness| {
             Freshness::Failing(match source.cause() {
@@ -270,17 +270,24 @@ impl Sources {
             Subject::Everything => None,
             Subject::Namespace(namespace) | Subject::Workload { namespace, .. } => Some(namespace),
         };
-        let mut pods = &Freshness::Current;
+        let mut pods = Freshness::Current;
         for (_, feed) in self.feeds(namespace).filter(|(_, feed)| !feed.is_current()) {
-            if !feed.has_synced() {
-                return missing(FIRST_LIST, feed);
-            }
-            pods = feed;
+            pods = match feed {
+                _ if feed.has_synced() => feed.clone(),
+                // The other namespaces are served without it.
+                Freshness::Forbidden(cause) if namespace.is_none() && self.has_listed_pods() => {
+                    Freshness::Lost(cause.clone())
+                }
+                Freshness::Forbidden(cause) => {
+                    return Freshness::Forbidden(format!("{FIRST_LIST}: {cause}").into());
+                }
+                _ => return missing(FIRST_LIST, feed),
+            };
         }
         // Pods never wait for the store, and no declared backend joins them.
         match (store, subject) {
-            _ if !self.allows_declared => pods.clone(),
-            (Freshness::Current, _) | (_, Subject::Workload { has_pods: true, .. }) => pods.clone(),
+            _ if !self.allows_declared => pods,
+            (Freshness::Current, _) | (_, Subject::Workload { has_pods: true, .. }) => pods,
             (Freshness::CatchingUp(_) | Freshness::Lost(_), _) => store.clone(),
             (Freshness::Syncing, _) | (_, Subject::Workload { .. }) => Freshness::Syncing,
             (Freshness::Failing(cause) | Freshness::Forbidden(cause), _) => {
@@ -311,10 +318,10 @@ mod tests {
         set(&mut sources, Source::Pods(0), Current);
         assert!(sources.has_listed_pods() && sources.watches("blog") && !sources.watches("news"));
 
-        let missing = Failing("first list of Pods: 403".into());
+        let missing = Forbidden("first list of Pods: 403".into());
         assert_eq!(sources.freshness_of(web("shop")), Current);
         assert_eq!(sources.freshness_of(web("blog")), missing);
-        assert_eq!(sources.freshness_of(Subject::Everything), missing);
+        assert_eq!(sources.freshness_of(Subject::Everything), Lost("403".into()));
 
         set(&mut sources, Source::Pods(1), Failing("429".into()));
         assert!(!sources.has_listed_pods());

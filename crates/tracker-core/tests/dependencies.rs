@@ -1,17 +1,24 @@
 //! What keeps the core free of I/O.
 
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
-#[test]
-fn the_core_and_the_model_depend_on_no_adapter() {
+/// The crates in the core's tree of dependencies, down to `depth`.
+fn dependencies(depth: &str) -> BTreeSet<String> {
     let tree =
         "tree --locked --offline --package readyline-tracker-core --edges normal --prefix none";
-    let output = Command::new(env!("CARGO")).args(tree.split(' ')).output().unwrap();
+    let output = Command::new(env!("CARGO"))
+        .args(tree.split(' '))
+        .args(["--depth", depth])
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let tree = String::from_utf8(output.stdout).unwrap();
-    let crates: Vec<&str> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
-    assert!(crates.contains(&"readyline-model"), "{tree}");
-    for adapter in ["clap", "tonic", "kube", "tokio", "readyline-serve"] {
-        assert!(!crates.contains(&adapter), "{adapter} is in\n{tree}");
-    }
+    let lines = String::from_utf8(output.stdout).unwrap();
+    lines.lines().skip(1).filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
+}
+
+#[test]
+fn the_core_can_import_only_the_model_and_the_messages() {
+    assert_eq!(Vec::from_iter(dependencies("1")), ["readyline-model", "readyline-proto"]);
+    let all = dependencies("99");
+    assert!(["clap", "kube", "readyline-serve"].iter().all(|name| !all.contains(*name)), "{all:?}");
 }

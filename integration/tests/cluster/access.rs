@@ -127,4 +127,7 @@ async fn a_forbidden_namespace_does_not_keep_the_tracker_out_of_its_service() {
     eventually("the tracker is ready", async || is_serving(&tracker).await).await;
     let status = refusal(&tracker, Scope::Namespace("closed".into())).await;
     assert!(status.message().contains("may not list pods in namespace closed"), "{status}");
+    let all = tracker.cli("status -o json").await.json();
+    assert_eq!(all["workloads"][0]["workload"], WEB);
+    assert!(all["staleReason"].as_str().unwrap().contains("namespace closed"), "{all}");
 }

@@ -37,8 +37,9 @@ pub(crate) async fn declare(
 
 /// The ID of the revision that the backend is to run, which exists and came from a manifest.
 ///
-/// The workload may have Pods' revisions too. They outlive their Pods by a week, so only a tracker
-/// knows whether it has Pods now, and that routes to no declared backend among them.
+/// Pods' revisions outlive their Pods by a week, so one that came after the manifest refuses
+/// nothing: it may be of a mislabelled Pod, and a tracker routes to no declared backend among Pods.
+/// One that came first shows a workload of Pods, which must not be joined while it is scaled to zero.
 async fn choose_revision(
     write: &mut Write,
     declaration: &Declaration,
@@ -64,7 +65,20 @@ async fn choose_revision(
         ))
         .into());
     }
+    if stored.is_none()
+        && let Some(name) = write.latest_revision(&workload, RevisionOrigin::Pod).await?
+        && created(&require(write, name.clone()).await?) < created(&revision)
+    {
+        return Err(Refusal::Conflict(format!(
+            "{workload} is made of Pods, which a declared backend cannot join (see {name})"
+        ))
+        .into());
+    }
     Ok(revision.revision_id)
+}
+
+fn created(revision: &Revision) -> Option<(i64, i32)> {
+    revision.create_time.map(|time| (time.seconds, time.nanos))
 }
 
 /// Records the owner's verdict on a gate.

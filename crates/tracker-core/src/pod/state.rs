@@ -67,7 +67,10 @@ pub struct Container {
 pub fn node_clock_correction(scheduled: i64, acknowledged: i64, newest: i64, now: i64) -> i64 {
     // All are whole seconds, so a gap of one could be rounding.
     let correction = scheduled.saturating_sub(acknowledged).saturating_sub(1);
-    if correction > 0 || newest.saturating_sub(now) > 1 { correction } else { 0 }
+    let is_future = |second: i64| second.saturating_sub(now) > 1;
+    // A correction that leads into the future is for a clock that has since been set right.
+    let is_behind = correction > 0 && !is_future(newest.saturating_add(correction));
+    if is_behind || (correction < 0 && is_future(newest)) { correction } else { 0 }
 }
 
 impl Pod {

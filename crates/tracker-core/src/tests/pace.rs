@@ -102,3 +102,10 @@ fn no_crowd_makes_a_probe_slower_than_its_period() {
     world.declare(&declaration([gate(READINESS).period(1)]));
     assert_eq!(world.run_until(3000).probes(READINESS), [0, 1000, 2000, 3000]);
 }
+
+#[test]
+fn a_declared_backend_with_hundreds_of_gates_is_probed_once_a_period() {
+    let gates = (0..201).map(|n| gate(&format!("c{n}/readiness")));
+    let mut world = World::of(&declaration(gates), |_, _| REFUSED);
+    assert_eq!(world.run_until(25_000).probes("c0/readiness"), [0, 10_000, 20_000]);
+}

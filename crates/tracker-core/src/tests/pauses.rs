@@ -98,3 +98,22 @@ fn no_declared_backend_is_admitted_until_the_store_has_caught_up_or_is_lost() {
         assert_eq!(world.run_until(9001).turns(), [(9000, true)]);
     }
 }
+
+#[test]
+fn a_pause_in_the_first_list_keeps_no_ready_pod_out_of_the_first_snapshot() {
+    let mut world = World::new(passing);
+    assert_eq!(world.pause_until(20_000).see(&ready(&pod("a"))).turns(), [(20_000, true)]);
+}
+
+#[test]
+fn a_replacement_is_never_held_past_the_last_withdrawal_or_the_end_of_the_replay() {
+    let new = ready(&with_addresses(&pod("b"), &["127.0.0.2"]));
+    let mut world = World::cluster([], passing);
+    world.see(&ready(&pod("a"))).pause_until(20_000).see(&new).run_until(20_005).delete("a");
+    let last_two = world.views.iter().rev().take(2).map(|view| view.status.reason);
+    assert_eq!(Vec::from_iter(last_two), [Reason::Removed, Reason::KubernetesReady]);
+
+    let mut world = World::cluster([], passing);
+    world.pause_until(20_000).see(&new).run_until(20_005).catch_up(PODS, 20_000);
+    assert_eq!(world.turns_of("b"), [(20_005, true)]);
+}

@@ -113,6 +113,8 @@ mod never_too_soon {
         let correction =
             |acknowledged, newest| node_clock_correction(99, acknowledged, newest, 120);
         assert_eq!([correction(69, 90), correction(129, 150)], [29, -31]);
+        // Set right between the two.
+        assert_eq!(correction(39, 100), 0);
         assert_eq!([correction(98, 120), correction(99, 121), correction(110, 120)], [0; 3]);
     }
 

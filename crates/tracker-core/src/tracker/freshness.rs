@@ -26,9 +26,11 @@ impl Tracker {
     }
 
     pub fn handle_source_lost(&mut self, source: Source, cause: &str, now: Time) {
-        let freshness = match self.sources().get(source).is_some_and(Freshness::has_synced) {
-            true => Freshness::Lost(cause.into()),
-            false => Freshness::Failing(cause.into()),
+        let freshness = match self.sources().get(source) {
+            Some(known) if known.has_synced() => Freshness::Lost(cause.into()),
+            // Routers are being served without it, and another failure must not end that.
+            Some(Freshness::Forbidden(_)) => Freshness::Forbidden(cause.into()),
+            _ => Freshness::Failing(cause.into()),
         };
         self.set_freshness(source, freshness, now);
     }
@@ -62,6 +64,10 @@ impl Tracker {
         };
         Arc::make_mut(&mut self.shared.sources).set(source, freshness, now);
         affected.iter().for_each(|uid| self.advance(uid, now, now));
+        if let Source::Pods(_) = source {
+            // Routers must have every Ready Pod before they hear that a feed is current.
+            self.reconsider_held(now);
+        }
         self.publish_sources();
     }
 

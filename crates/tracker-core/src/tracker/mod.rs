@@ -19,8 +19,9 @@ use readyline_proto::{WorkloadName, v1::Reason};
 pub use self::handover::Departure;
 use self::{handover::Handovers, pause::Pauses};
 use super::{
-    BackendView, Budgets, Context, Explanation, FeedId, GateView, Identity, Outcome, Output,
-    ProbeOrder, Sources, Status, Time, Uid, context::Shared, declared::Declared, pod, specs::Specs,
+    BackendView, Budgets, Context, Explanation, FeedId, Freshness, GateView, Identity, Outcome,
+    Output, ProbeOrder, Source, Sources, Status, Time, Uid, context::Shared, declared::Declared,
+    pod, specs::Specs,
 };
 
 /// What becomes of a Pod whose gates have all passed before it is Ready.
@@ -56,6 +57,8 @@ pub struct Tracker {
 struct Workload {
     uids: BTreeSet<Uid>,
     pods: usize,
+    /// How many backends routers have been told are ready.
+    routable: usize,
     /// Backends found at start-up that may be healthy, but have not been shown to be yet.
     unsettled: HashSet<Uid>,
 }
@@ -201,7 +204,7 @@ impl Tracker {
 
     /// Forgets a backend, and tells routers.
     fn remove(&mut self, uid: &Uid, learned: Time, now: Time) -> Option<Rules> {
-        let Backend { mut rules, deadline, .. } = self.by_uid.remove(uid)?;
+        let Backend { mut rules, deadline, published } = self.by_uid.remove(uid)?;
         let identity = rules.identity().clone();
         let cx = &mut Context::new(&identity, now, &mut self.shared);
         match &mut rules {
@@ -217,6 +220,8 @@ impl Tracker {
         if let Some(deadline) = deadline {
             self.timers.remove(&(deadline, uid.clone()));
         }
+        let was_ready = published.is_some_and(|view| view.status.is_ready());
+        self.count_routable(&identity.workload, was_ready, false, now);
         let status = Status::not_ready(Reason::Removed);
         let view = BackendView { identity: identity.clone(), status, updated: learned };
         self.shared.outputs.push_back(Output::Removed(Arc::new(view)));
@@ -247,8 +252,12 @@ impl Tracker {
             Rules::Pod(tracked) => {
                 let (deadline, is_stale) = (tracked.advance(cx), cx.is_stale(tracked.pod().feed));
                 let status = tracked.status(is_stale, now);
-                if is_stale && status.is_ready() && !was_ready {
-                    held_until = self.pauses.replay_ends(now);
+                let freshness = self.shared.sources.get(Source::Pods(tracked.pod().feed));
+                if matches!(freshness, Some(Freshness::CatchingUp(_)))
+                    && status.is_ready()
+                    && !was_ready
+                {
+                    held_until = self.pauses.hold_ends(now);
                 }
                 (held_until.or(deadline), status, false)
             }
@@ -261,14 +270,28 @@ impl Tracker {
             self.timers.extend(deadline.map(|at| (at, uid.clone())));
         }
 
+        if held_until.is_some() {
+            return self.pauses.hold(&identity);
+        }
         let is_known = |view: &Arc<BackendView>| view.status == status && view.identity == identity;
-        if held_until.is_none() && !backend.published.as_ref().is_some_and(is_known) {
+        if !backend.published.as_ref().is_some_and(is_known) {
             let view = BackendView { identity: identity.clone(), status, updated: learned };
-            let view = backend.published.insert(Arc::new(view));
-            self.shared.outputs.push_back(Output::Updated(view.clone()));
+            let view = backend.published.insert(Arc::new(view)).clone();
+            self.count_routable(&identity.workload, was_ready, view.status.is_ready(), now);
+            self.shared.outputs.push_back(Output::Updated(view));
         }
         if settles {
             self.settle(&identity);
+        }
+    }
+
+    /// Routers are about to be told of a change. Before the last backend is withdrawn, they hear
+    /// of any replacement that was held back after a pause.
+    fn count_routable(&mut self, name: &Arc<WorkloadName>, was: bool, is: bool, now: Time) {
+        let Some(workload) = self.by_workload.get_mut(name).filter(|_| was != is) else { return };
+        workload.routable = workload.routable + usize::from(is) - usize::from(was);
+        if workload.routable == 0 {
+            self.release_held(name, now);
         }
     }
 

@@ -3,10 +3,12 @@
 //! Afterwards timers are overdue and events wait unread, so the tracker would judge by old facts.
 //! Its sources therefore count as stale until each shows that it has caught up.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+
+use readyline_proto::WorkloadName;
 
 use super::{Rules, Tracker};
-use crate::{Context, Output, Time, Uid};
+use crate::{Context, Identity, Output, Time, Uid};
 
 /// With nothing else to do the tracker still wakes this often, or it could miss a pause.
 const WAKE_INTERVAL: Duration = Duration::from_millis(500);
@@ -21,6 +23,9 @@ const REPLAY_DIVISOR: u32 = 10;
 pub(super) struct Pauses {
     last_wake: Option<Time>,
     latest: Option<Pause>,
+    /// The Pods whose Ready has been kept from routers since the latest pause.
+    held: BTreeMap<Arc<WorkloadName>, Vec<Uid>>,
+    is_releasing: bool,
 }
 
 #[derive(Debug)]
@@ -38,14 +43,32 @@ impl Pauses {
     }
 
     /// Until when news of Ready is kept from routers, if it is now.
-    pub(super) fn replay_ends(&self, now: Time) -> Option<Time> {
-        let pause = self.latest.as_ref()?;
+    pub(super) fn hold_ends(&self, now: Time) -> Option<Time> {
+        let pause = self.latest.as_ref().filter(|_| !self.is_releasing)?;
         Some(pause.ended + LONGEST_REPLAY.min(pause.length / REPLAY_DIVISOR))
             .filter(|&end| end > now)
+    }
+
+    pub(super) fn hold(&mut self, pod: &Identity) {
+        self.held.entry(pod.workload.clone()).or_default().push(pod.uid.clone());
     }
 }
 
 impl Tracker {
+    /// Tells routers of the workload's Ready Pods that are held back.
+    pub(super) fn release_held(&mut self, workload: &WorkloadName, now: Time) {
+        let held = self.pauses.held.remove(workload).unwrap_or_default();
+        let was_releasing = mem::replace(&mut self.pauses.is_releasing, true);
+        held.iter().for_each(|uid| self.advance(uid, now, now));
+        self.pauses.is_releasing = was_releasing;
+    }
+
+    /// The same for all whose feeds are no longer catching up. The others are held again.
+    pub(super) fn reconsider_held(&mut self, now: Time) {
+        let held = mem::take(&mut self.pauses.held).into_values().flatten();
+        held.for_each(|uid| self.advance(&uid, now, now));
+    }
+
     /// When to call `handle_wake` and `handle_timeout`, if nothing happens before.
     pub fn next_wake(&self) -> Option<Time> {
         let last = self.pauses.last_wake?;

@@ -27,6 +27,8 @@ pub(super) struct Mirror {
     plans_by_revision: HashMap<String, Arc<Plan>>,
     backends_by_name: HashMap<String, DeclaredBackend>,
     changed: BTreeSet<String>,
+    /// The IDs of the revisions whose plans have changed.
+    recompiled: BTreeSet<String>,
     removed: Vec<Uid>,
     /// The version of the planner behind the latest revision of a Pod.
     pod_planner_version: Option<String>,
@@ -42,7 +44,7 @@ impl Mirror {
                     let old = self.pod_planner_version.replace(revision.planner_version);
                     self.pod_plans_outdated |= old.is_some() && old != self.pod_planner_version;
                 } else if let Some(plan) = revision.plan {
-                    self.set_plan(revision.name, &revision.revision_id, Plan::from(plan));
+                    self.set_plan(revision.name, revision.revision_id, Plan::from(plan));
                 }
             }
             Change::DeletedRevision(name) => _ = self.plans_by_revision.remove(&name),
@@ -58,14 +60,13 @@ impl Mirror {
         }
     }
 
-    fn set_plan(&mut self, revision: String, revision_id: &str, plan: Plan) {
+    fn set_plan(&mut self, revision: String, revision_id: String, plan: Plan) {
         match self.plans_by_revision.get_mut(&revision) {
             None => _ = self.plans_by_revision.insert(revision, Arc::new(plan)),
             Some(old) if **old == plan => {}
             Some(old) => {
                 *old = Arc::new(plan);
-                let users = self.backends_by_name.values().filter(|b| b.revision_id == revision_id);
-                self.changed.extend(users.map(|backend| backend.name.clone()));
+                self.recompiled.insert(revision_id);
             }
         }
     }
@@ -76,6 +77,12 @@ impl Mirror {
         cidrs: &DeclaredCidrs,
         clock: Clock,
     ) -> (Vec<Declaration>, Vec<Uid>) {
+        let recompiled = mem::take(&mut self.recompiled);
+        if !recompiled.is_empty() {
+            let all = self.backends_by_name.values();
+            let users = all.filter(|backend| recompiled.contains(&backend.revision_id));
+            self.changed.extend(users.map(|backend| backend.name.clone()));
+        }
         let mut declared: Vec<Declaration> = Vec::new();
         for name in mem::take(&mut self.changed) {
             let Some(backend) = self.backends_by_name.get(&name) else { continue };

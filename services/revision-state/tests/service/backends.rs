@@ -14,7 +14,7 @@ on_both_engines!(
     a_renewal_keeps_results_and_a_replacement_voids_them,
     an_unnamed_backend_takes_the_revision_registered_last,
     a_bad_declaration_names_its_cause,
-    a_pods_revision_stops_no_renewal_or_declaration,
+    a_pods_revision_refuses_a_backend_only_if_it_came_before_the_manifest,
     no_address_may_be_declared_by_default,
     backends_are_listed_in_pages,
     only_the_owners_gates_of_the_declared_instance_can_be_reported,
@@ -108,7 +108,7 @@ async fn a_bad_declaration_names_its_cause(site: Site) {
     assert_fails(api.declare(of_pods).await, Code::FailedPrecondition, "came from a Pod");
 }
 
-async fn a_pods_revision_stops_no_renewal_or_declaration(site: Site) {
+async fn a_pods_revision_refuses_a_backend_only_if_it_came_before_the_manifest(site: Site) {
     let api = site.start().await;
     let applied = api.revision("shop/cart 80").await;
     let with_ttl = |seconds| DeclareBackendRequest { ttl: ttl(seconds), ..run("one") };
@@ -124,6 +124,9 @@ async fn a_pods_revision_stops_no_renewal_or_declaration(site: Site) {
     api.pod_revision("shop/web", 80).await;
     let refused = api.declare(at("shop/web", "127.0.0.9")).await;
     assert_fails(refused, Code::FailedPrecondition, "apply its manifest first");
+    api.revision("shop/web 80").await;
+    let refused = api.declare(at("shop/web", "127.0.0.9")).await;
+    assert_fails(refused, Code::FailedPrecondition, "made of Pods");
 }
 
 async fn no_address_may_be_declared_by_default(site: Site) {

@@ -3,7 +3,7 @@
 //! store denies one namespace, and its process is paused and restarted. The oracle judges after
 //! every step, and judges every nudge.
 //!
-//! `READYLINE_HISTORIES=1000000` runs more of them.
+//! `READYLINE_HISTORIES=1000000` runs more of them, and `READYLINE_FIRST_SEED` other ones.
 
 mod convert;
 mod evidence;
@@ -170,7 +170,6 @@ impl<'a> Simulation<'a> {
             (&mut self.replica, at(self.now));
         // A Pod that has turned Ready is still shown as waiting, just after a pause.
         let replay_ends = oracle.replay_ends();
-        denied_meanwhile.retain(|_| !unplanned.is_empty());
         match tracker.poll_spec() {
             None if unplanned.is_empty() || self.now < replay_ends => {}
             None => return Err(format!("no plan is asked for {unplanned:?} at {} ms", self.now)),
@@ -251,7 +250,8 @@ impl<'a> Simulation<'a> {
 
     /// Carries out what the tracker asked for, and has the oracle judge the result.
     fn step(&mut self) -> Verdict {
-        let Replica { tracker, oracle, routable, in_flight, unplanned, .. } = &mut self.replica;
+        let Replica { tracker, oracle, routable, in_flight, unplanned, denied_meanwhile } =
+            &mut self.replica;
         while let Some(output) = tracker.poll_output() {
             match output {
                 Output::Updated(view) | Output::Removed(view) => {
@@ -264,6 +264,7 @@ impl<'a> Simulation<'a> {
                         true => unplanned.insert(uid),
                         false => unplanned.remove(&uid),
                     };
+                    denied_meanwhile.retain(|_| !unplanned.is_empty());
                 }
                 Output::Probe(order) => {
                     // Whoever has the address now answers, which may not be the Pod that was meant.
@@ -301,10 +302,12 @@ impl<'a> Simulation<'a> {
 
 #[test]
 fn no_history_breaks_a_rule() {
-    let histories: u64 =
-        std::env::var("READYLINE_HISTORIES").map_or(1500, |count| count.parse().unwrap());
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |n| n.parse::<u64>().unwrap());
+    let (first, histories) =
+        (setting("READYLINE_FIRST_SEED", 0), setting("READYLINE_HISTORIES", 1500));
     let mut tally = Tally::default();
-    for seed in 0..histories {
+    for seed in first..first + histories {
         Simulation::run(seed, &mut tally)
             .unwrap_or_else(|broken| panic!("seed {seed} breaks {broken}"));
     }

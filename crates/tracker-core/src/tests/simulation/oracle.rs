@@ -216,7 +216,7 @@ impl Oracle {
             let is_ending = status.terminating || status.finished;
             let broken = |rule: &str| Err(format!("{rule}: Pod {uid} at {now} ms"));
             if status.ready && !is_ending {
-                if !is_routable && now > replay_ends {
+                if !is_routable && (now > replay_ends || !self.is_stale[status.feed]) {
                     return broken("never later");
                 }
                 if known.moving_since.is_some_and(|at| now > at.max(self.last_stale) + HANDOVER) {

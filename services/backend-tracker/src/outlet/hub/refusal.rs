@@ -6,6 +6,8 @@ use tonic::Status;
 pub(in crate::outlet) enum Refusal {
     /// The tracker has yet to complete the sync that this names.
     NotSynced(String),
+    /// The same, and it will not until the API server allows it to.
+    Forbidden(String),
     /// This namespace is not among the tracker's.
     NotWatched(String),
     Draining,
@@ -14,7 +16,7 @@ pub(in crate::outlet) enum Refusal {
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::NotSynced(what) => {
+            Refusal::NotSynced(what) | Refusal::Forbidden(what) => {
                 Self::unavailable(format!("the tracker has not had its {what}"))
             }
             Refusal::NotWatched(namespace) => Self::failed_precondition(format!(

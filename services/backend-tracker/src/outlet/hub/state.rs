@@ -43,6 +43,7 @@ impl State {
         };
         match self.sources.freshness_of(subject) {
             Freshness::Failing(missing) => Err(Refusal::NotSynced(missing.to_string())),
+            Freshness::Forbidden(missing) => Err(Refusal::Forbidden(missing.to_string())),
             freshness => Ok(freshness),
         }
     }

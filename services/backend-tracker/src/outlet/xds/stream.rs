@@ -80,6 +80,8 @@ enum Lookup {
     Refused(Status),
     /// Nothing, until the tracker has synced.
     Unsynced(Refusal),
+    /// Its Listener and Cluster are served, and its assignment waits for the right to list Pods.
+    Forbidden,
 }
 
 impl AdsStream {
@@ -218,7 +220,9 @@ impl AdsStream {
             self.caller.check(peer.scope.namespace())?;
             match self.wildcard_clusters(&peer.scope) {
                 Ok(names) => self.session.set_wildcard(Kind::Cluster, names)?,
-                Err(refusal @ Refusal::NotSynced(_)) => unsynced = Some(refusal),
+                Err(refusal @ (Refusal::NotSynced(_) | Refusal::Forbidden(_))) => {
+                    unsynced = Some(refusal)
+                }
                 Err(refusal) => return Err(refusal.into()),
             }
         }
@@ -243,6 +247,7 @@ impl AdsStream {
                     (Kind::Cluster, _) => {
                         session.answer(kind, name, Answer::Own(resources::cluster(name)))
                     }
+                    (Kind::Assignment, Lookup::Forbidden) => return Ok(false),
                     (Kind::Assignment, Lookup::Served(target)) => {
                         let latest =
                             WatchStream::new(assignments.follow(name, target, &self.caller)?);
@@ -305,6 +310,9 @@ fn look_up_name(hub: &Hub, caller: &Caller, name: &str) -> Result<Lookup, Refusa
     match hub.is_stale(&Scope::Workload(target.workload.clone())) {
         Ok(_) => Ok(Lookup::Served(target)),
         Err(refusal @ Refusal::NotSynced(_)) => Ok(Lookup::Unsynced(refusal)),
+        // If other namespaces are served, one that is forbidden must not end the stream.
+        Err(Refusal::Forbidden(_)) if hub.sources().has_listed_pods() => Ok(Lookup::Forbidden),
+        Err(refusal @ Refusal::Forbidden(_)) => Ok(Lookup::Unsynced(refusal)),
         Err(refusal @ Refusal::NotWatched(_)) => Ok(Lookup::Refused(refusal.into())),
         Err(refusal) => Err(refusal),
     }

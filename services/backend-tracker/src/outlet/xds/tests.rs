@@ -448,3 +448,21 @@ async fn all_clients_of_a_name_share_one_encoding() {
     let [first, second] = clients.map(|latest| latest.borrow().clone().unwrap());
     assert!(Arc::ptr_eq(&first, &second));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_namespace_ends_no_stream_and_is_served_once_it_is_listed() {
+    let names = ["shop".to_owned(), "blog".to_owned()];
+    let hub =
+        Hub::new(Arc::new(Sources::new(names.to_vec(), names.map(Some), false, Time::default())));
+    hub.set_freshness(Source::Pods(0), Freshness::Current);
+    hub.set_freshness(Source::Pods(1), Freshness::Forbidden("403".into()));
+    let mut client = Client::of(&Ads::new(hub.clone()));
+    client.ask(Cds, &["shop/web", "blog/web"]);
+    assert_eq!(client.heard().await, ["Cluster[blog/web shop/web]"]);
+    client.ask(Eds, &["shop/web", "blog/web"]);
+    assert!(matches!(&client.heard().await[..], [one] if !one.contains("blog")));
+
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    hub.set_freshness(Source::Pods(1), Freshness::Current);
+    assert!(matches!(&client.heard().await[..], [one] if one.contains("blog/web")));
+}

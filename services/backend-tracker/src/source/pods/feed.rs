@@ -13,12 +13,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_util::{AsyncBufReadExt, AsyncReadExt};
+use futures_util::{AsyncBufReadExt, AsyncReadExt, future::BoxFuture};
 use kube::{
     api::{ListParams, WatchParams},
     core::Request,
 };
 use readyline_serve::Retry;
+use serde::Deserialize;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until, timeout},
@@ -26,6 +27,7 @@ use tokio::{
 
 use super::{
     convert::Received,
+    object::ListMetadata,
     page::parse_page,
     reader::Reader,
     selection::Selection,
@@ -47,6 +49,8 @@ const REPLAY_SECONDS: u32 = 1;
 const SILENCE: Duration = Duration::from_secs(45);
 /// A list that is faster than this leaves the watch no further behind than a watch often is.
 const SLOW_LIST: Duration = Duration::from_millis(500);
+/// How long a new watch waits to learn whether it must replay. It then opens all the same.
+const VERSION_WAIT: Duration = Duration::from_secs(1);
 const PAGE_SIZE: u32 = 500;
 /// A page of ordinary Pods is 3 MB, and one of the largest 750. Past this, fewer are asked for.
 const MAX_PAGE_BYTES: usize = 32 << 20;
@@ -111,6 +115,11 @@ impl Progress {
     }
 }
 
+enum WatchEnd {
+    Clean,
+    ReplayNeeded,
+}
+
 pub(crate) struct Feed {
     id: FeedId,
     selection: Selection,
@@ -170,8 +179,8 @@ impl Feed {
         loop {
             let began = Instant::now();
             match self.watch(&request).await {
-                Ok(()) if matches!(self.progress, Progress::Behind) => {}
-                Ok(()) => {
+                Ok(WatchEnd::ReplayNeeded) => {}
+                Ok(WatchEnd::Clean) => {
                     self.retry.succeeded();
                     sleep_until(began + SHORTEST_WATCH).await;
                 }
@@ -250,33 +259,47 @@ impl Feed {
         }
     }
 
-    /// Finds out how far there is to replay.
-    async fn start_replay(&mut self, request: &Request) -> Result<(), FeedError> {
-        let as_of = self.context.clock.now();
-        let one = self.page(request, &mut ListParams::default().limit(1)).await?;
-        let version = parse_page(&one, drop)?.resource_version.parse().unwrap_or(u64::MAX);
-        self.progress = Progress::Replaying { version, as_of };
-        self.note_version();
-        Ok(())
-    }
-
-    /// Ends a replay that has come far enough.
-    fn note_version(&mut self) {
-        if let Progress::Replaying { version, as_of } = self.progress
-            && self.version.parse::<u64>().is_ok_and(|reached| reached >= version)
-        {
-            self.progress = Progress::current(as_of);
-        }
-    }
-
-    /// Follows one watch to its clean end, or until a pause of the process leaves the feed `Behind`.
-    async fn watch(&mut self, request: &Request) -> Result<(), FeedError> {
-        let as_of = loop {
-            match self.progress {
-                Progress::Behind => self.start_replay(request).await?,
-                Progress::Replaying { as_of, .. } | Progress::Current { as_of, .. } => break as_of,
+    /// A replay ends as soon as the feed's own version has come far enough.
+    fn set_progress(&mut self, progress: Progress) {
+        let has_reached =
+            |version: u64| self.version.parse::<u64>().is_ok_and(|own| own >= version);
+        self.progress = match progress {
+            Progress::Replaying { version, as_of } if has_reached(version) => {
+                Progress::current(as_of)
             }
+            progress => progress,
         };
+    }
+
+    /// Resolves with how far there is to replay, once the feed is behind or the process has been
+    /// paused. The watch goes on meanwhile, since the API server may be slow to say.
+    fn next_replay(&self, request: &Request) -> BoxFuture<'static, Progress> {
+        let (context, request, progress) = (self.context.clone(), request.clone(), self.progress);
+        let what = format!("cannot tell whether the watch on {} has caught up", self.selection);
+        Box::pin(async move {
+            if let Progress::Replaying { as_of, .. } | Progress::Current { as_of, .. } = progress {
+                context.resumptions.after(as_of).await;
+            }
+            let mut retry = Retry::new(FIRST_RETRY, LONGEST_RETRY);
+            loop {
+                match within(SILENCE, replay_from_now(&context, &request)).await {
+                    Ok(progress) => return progress,
+                    Err(error) => _ = retry.failed(&what, &error, error.retry_after()),
+                }
+                retry.wait().await;
+            }
+        })
+    }
+
+    /// Follows one watch, until it ends cleanly or one for a replay is needed.
+    async fn watch(&mut self, request: &Request) -> Result<WatchEnd, FeedError> {
+        let mut next_replay = self.next_replay(request);
+        if matches!(self.progress, Progress::Behind)
+            && let Ok(progress) = timeout(VERSION_WAIT, &mut next_replay).await
+        {
+            self.set_progress(progress);
+            next_replay = self.next_replay(request);
+        }
         let is_replay = matches!(self.progress, Progress::Replaying { .. });
         let seconds = if is_replay { REPLAY_SECONDS } else { WATCH_SECONDS };
         let mut params = WatchParams::default().timeout(seconds);
@@ -285,33 +308,35 @@ impl Feed {
         let opened = within(SILENCE, client.request_stream(request.watch(&params, &self.version)?));
         let mut body = pin!(opened.await.map_err(|error| self.failure("watch", error))?);
 
-        let mut resumed = pin!(self.context.resumptions.after(as_of));
         let (mut line, mut has_changes): (Vec<u8>, bool) = (Vec::new(), false);
         loop {
             // Only once a watch has opened, since the right to list does not bring the right to watch.
             self.announce().await;
-            line.clear();
-            let mut limited = body.as_mut().take(MAX_EVENT_BYTES);
+            let mut limited = body.as_mut().take(MAX_EVENT_BYTES.saturating_sub(line.len() as u64));
             let read = tokio::select! {
-                biased;
-                () = &mut resumed => {
-                    self.progress = Progress::Behind;
-                    return Ok(());
+                progress = &mut next_replay => {
+                    self.set_progress(progress);
+                    if let Progress::Replaying { .. } = self.progress {
+                        return Ok(WatchEnd::ReplayNeeded);
+                    }
+                    next_replay = self.next_replay(request);
+                    continue;
                 }
                 read = timeout(SILENCE, limited.read_until(b'\n', &mut line)) => read,
             };
             if read.map_err(|_| ApiError::Silent(SILENCE))?? == 0 {
                 // The version moves only with events, so a replay that finds none is at the end.
-                if matches!(self.progress, Progress::Replaying { .. }) && !has_changes {
+                if let (Progress::Replaying { as_of, .. }, false) = (self.progress, has_changes) {
                     self.progress = Progress::current(as_of);
                 }
-                return Ok(());
+                return Ok(WatchEnd::Clean);
             }
             if let Some(input) = self.read_event(&line)? {
                 has_changes = true;
                 self.send(input).await;
             }
-            self.note_version();
+            line.clear();
+            self.set_progress(self.progress);
         }
     }
 
@@ -372,4 +397,17 @@ impl Feed {
             error => error.into(),
         }
     }
+}
+
+/// Asks which version the cluster has reached, through a list of one Pod.
+async fn replay_from_now(context: &FeedContext, pods: &Request) -> kube::Result<Progress> {
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: ListMetadata,
+    }
+    let request = pods.list(&ListParams::default().limit(1)).map_err(kube::Error::BuildRequest)?;
+    let as_of = context.clock.now();
+    let page: Page = context.server.client().request(request).await?;
+    let version = page.metadata.resource_version.parse().unwrap_or(u64::MAX);
+    Ok(Progress::Replaying { version, as_of })
 }

@@ -366,3 +366,14 @@ async fn a_page_of_huge_pods_is_asked_for_again_in_smaller_ones() {
     let _watch = server.watch("10").await;
     assert_eq!(server.told(2).await, ["pod a", "listed 1"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_pause_the_watch_goes_on_while_the_api_server_throttles_lists() {
+    let (mut server, watch) = Server::synced().await;
+    server.pause().await;
+    server.reply("?&limit=1", 429, status(429)).await;
+    send(&watch, "DELETED", object("a", "11")).await;
+    assert_eq!(server.told(1).await, ["gone a"]);
+    server.is_at("11").await;
+    assert_eq!(server.told(1).await, ["current"]);
+}
