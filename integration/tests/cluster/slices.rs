@@ -283,11 +283,15 @@ async fn a_service_that_cannot_be_served_has_one_event_and_a_row_on_each_replica
         rig.lists("web", &["10.244.1.1 ready serving"]).await;
         rig.allow_on_slices(&["get", "list", "watch"]).await;
         rig.set_ready("web", false).await;
-        has_problems(&leader, &[("Service default/web", ProblemReason::WriteFailed)]).await;
+        for replica in [&leader, &follower] {
+            has_problems(replica, &[("Service default/web", ProblemReason::WriteFailed)]).await;
+        }
         assert!(rig.warned("web", "WriteFailed").await.contains("forbidden"));
         rig.allow_on_slices(&["*"]).await;
         rig.lists("web", &["10.244.1.1"]).await;
-        has_problems(&leader, &[]).await;
+        for replica in [&leader, &follower] {
+            has_problems(replica, &[]).await;
+        }
     })
     .await;
 }

@@ -1,7 +1,7 @@
 //! Carries out the election on a Lease. Every write names the version that it read, so of two
 //! candidates only one succeeds.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use readyline_proto::v1::ProblemReason;
@@ -52,6 +52,15 @@ pub(crate) struct LeaseConfig {
     pub(crate) duty: &'static str,
 }
 
+/// The part of the tracker that works while the Lease is held.
+pub(crate) trait Candidate: Send + Sync {
+    fn fitness(&self) -> Fitness;
+    /// What the holder tells the other replicas, at each renewal.
+    fn note(&self) -> Option<String>;
+    /// Called at each read of the Lease, with `None` unless another holder has left a note.
+    fn observe_note(&self, note: Option<&str>);
+}
+
 pub(crate) struct Elector {
     server: ApiServer,
     namespace: String,
@@ -59,7 +68,7 @@ pub(crate) struct Elector {
     holder: String,
     seconds: u16,
     duty: &'static str,
-    fitness: Box<dyn Fn() -> Fitness + Send + Sync>,
+    candidate: Arc<dyn Candidate>,
     election: Election,
     last_claim: Option<Claim>,
     writes_until: watch::Sender<Option<Instant>>,
@@ -80,7 +89,7 @@ impl Elector {
     pub(crate) fn new(
         config: LeaseConfig,
         server: ApiServer,
-        fitness: Box<dyn Fn() -> Fitness + Send + Sync>,
+        candidate: Arc<dyn Candidate>,
         problems: Reporter,
     ) -> Self {
         let LeaseConfig { namespace, name, holder, seconds, duty } = config;
@@ -91,7 +100,7 @@ impl Elector {
             holder,
             seconds,
             duty,
-            fitness,
+            candidate,
             election: Election::new(Duration::from_secs(seconds.into())),
             last_claim: None,
             writes_until: watch::Sender::new(None),
@@ -192,8 +201,10 @@ impl Elector {
 
     async fn read_and_act(&mut self) -> Result<(), ApiError> {
         let lease = self.read().await?;
-        let (record, fitness) = (self.record(&lease), (self.fitness)());
+        let (record, fitness) = (self.record(&lease), self.candidate.fitness());
         let is_ours = matches!(record, Record::Ours);
+        let is_theirs = matches!(record, Record::Theirs { .. });
+        self.candidate.observe_note(lease.note().filter(|_| is_theirs));
         let step = self.election.decide(record, fitness, Instant::now());
         self.writes_until.send_replace(self.election.writes_until());
         match step {
@@ -234,6 +245,7 @@ impl Elector {
     async fn write(&self, mut lease: LeaseObject, holder: Option<&str>) -> Result<(), ApiError> {
         let Some(Claim { acquired, renewed }) = &self.last_claim else { return Ok(()) };
         lease.set_holder(holder, self.seconds, acquired, renewed);
+        lease.set_note(holder.and_then(|_| self.candidate.note()));
         match lease.is_stored() {
             true => self.leases().replace(&self.name, &lease).await.map(drop),
             false => self.leases().create(&lease).await.map(drop),

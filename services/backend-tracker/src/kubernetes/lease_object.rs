@@ -18,6 +18,10 @@ use super::{
 /// The durations that a tracker can be given, and so the only ones that a holder relies on.
 pub(crate) const LEASE_SECONDS: RangeInclusive<i64> = 2..=3600;
 
+const NOTE_ANNOTATION: &str = "readyline.dev/write-failures";
+/// The API server's limit on all of an object's annotations.
+const ANNOTATION_BYTES: usize = 256 << 10;
+
 /// The spec stays JSON, so that its times need not parse and its other fields are written back.
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct LeaseFields {
@@ -99,6 +103,21 @@ impl LeaseObject {
         self.spec.extend(fields.map(|(name, value)| (name.to_owned(), value)));
     }
 
+    pub(super) fn note(&self) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(NOTE_ANNOTATION).map(String::as_str)
+    }
+
+    /// A note that does not fit is left out, or the API server would refuse the renewal.
+    pub(super) fn set_note(&mut self, note: Option<String>) {
+        let mut all = self.metadata.annotations.take().unwrap_or_default();
+        all.remove(NOTE_ANNOTATION);
+        let used: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let note =
+            note.filter(|note| used + NOTE_ANNOTATION.len() + note.len() <= ANNOTATION_BYTES);
+        all.extend(note.map(|note| (NOTE_ANNOTATION.to_owned(), note)));
+        self.metadata.annotations = Some(all).filter(|all| !all.is_empty());
+    }
+
     fn field(&self, name: &str) -> &Value {
         self.spec.get(name).unwrap_or(&Value::Null)
     }
@@ -127,6 +146,17 @@ mod tests {
         let seconds = |n: i64| lease(json!({"leaseDurationSeconds": n})).duration();
         assert_eq!(seconds(3600), Some(Duration::from_secs(3600)));
         assert_eq!([i64::MIN, -1, 0, 3601, i32::MAX.into(), 1 << 31].map(seconds), [None; 6]);
+    }
+
+    #[test]
+    fn a_note_is_left_out_of_a_lease_whose_annotations_are_full() {
+        let mut lease = lease(json!({}));
+        lease.set_note(Some("[]".into()));
+        assert_eq!(lease.note(), Some("[]"));
+        let annotations = lease.metadata.annotations.as_mut().unwrap();
+        annotations.insert("a".into(), "b".repeat(ANNOTATION_BYTES - 32));
+        lease.set_note(Some("[longer]".into()));
+        assert_eq!((lease.note(), lease.metadata.annotations.iter().flatten().count()), (None, 1));
     }
 
     #[test]

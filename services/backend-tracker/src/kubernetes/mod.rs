@@ -19,7 +19,7 @@ pub(crate) use self::{
     collection::Collection,
     election::Fitness,
     error::{ApiError, within},
-    lease::{Elector, Fence, LeaseConfig},
+    lease::{Candidate, Elector, Fence, LeaseConfig},
     lease_object::LEASE_SECONDS,
     object::{Fields, MetadataOnly, Object},
     rate_limit::RateLimit,

@@ -7,12 +7,15 @@ use readyline_proto::v1::ProblemReason;
 use readyline_serve::{lock, telemetry::meter};
 use tokio::time::sleep;
 
-use super::watches::{STALL_AFTER, WatchesHealth};
+use super::{
+    shared_failures::SharedFailures,
+    watches::{STALL_AFTER, WatchesHealth},
+};
 use crate::{
     core::{Freshness, Source, Sources},
-    kubernetes::Fitness,
+    kubernetes::{Candidate, Fitness},
     outlet::Hub,
-    problems::{ObjectName, Reporter},
+    problems::{ObjectName, Problems, Reporter},
 };
 
 const REPORT_PERIOD: Duration = Duration::from_millis(500);
@@ -26,6 +29,7 @@ pub(super) struct WriterHealth {
     /// The leader's own, while this tracker holds the Lease.
     leading: Mutex<Option<Vec<WatchesHealth>>>,
     problems: Reporter,
+    failures: SharedFailures,
     leader: Gauge<u64>,
     stalled: Gauge<u64>,
 }
@@ -35,7 +39,7 @@ impl WriterHealth {
         hub: Hub,
         namespaces: Vec<Option<String>>,
         standby: Vec<WatchesHealth>,
-        problems: Reporter,
+        problems: &Problems,
     ) -> Self {
         let gauge = |name, text| meter().u64_gauge(name).with_description(text).build();
         Self {
@@ -43,7 +47,8 @@ impl WriterHealth {
             namespaces,
             standby,
             leading: Mutex::new(None),
-            problems,
+            problems: problems.reporter(),
+            failures: SharedFailures::new(problems),
             leader: gauge(
                 "readyline.slices.leader",
                 "1 while this tracker holds the Lease and writes EndpointSlices",
@@ -59,26 +64,6 @@ impl WriterHealth {
     pub(super) fn set_leading(&self, watches: Option<Vec<WatchesHealth>>) {
         *lock(&self.leading) = watches;
         self.report();
-    }
-
-    /// One namespace that works is enough: another that is closed to every replica must not leave
-    /// the rest without a writer.
-    pub(super) fn fitness(&self) -> Fitness {
-        let usable = match &*lock(&self.leading) {
-            // A new leader's lists are given time.
-            Some(leading) => self.namespaces_where(leading, |own| own.stall().is_none()),
-            None => self.namespaces_where(&self.standby, WatchesHealth::is_working),
-        };
-        let sources = self.hub.sources();
-        if usable.is_empty() {
-            Fitness::Unfit("the watch on Services or EndpointSlices is stalled")
-        } else if usable.into_iter().any(|own| sources.has_current_permanent_feeds(own)) {
-            Fitness::Fit
-        } else if is_catching_up(&sources) {
-            Fitness::CatchingUp
-        } else {
-            Fitness::Unfit("the watch on Pods is lost")
-        }
     }
 
     pub(super) async fn keep_reporting(&self) -> Infallible {
@@ -118,6 +103,36 @@ impl WriterHealth {
     ) -> Vec<Option<&str>> {
         let usable = self.namespaces.iter().zip(watches).filter(|(_, own)| is_usable(own));
         usable.map(|(namespace, _)| namespace.as_deref()).collect()
+    }
+}
+
+impl Candidate for WriterHealth {
+    /// One namespace that works is enough: another that is closed to every replica must not leave
+    /// the rest without a writer.
+    fn fitness(&self) -> Fitness {
+        let usable = match &*lock(&self.leading) {
+            // A new leader's lists are given time.
+            Some(leading) => self.namespaces_where(leading, |own| own.stall().is_none()),
+            None => self.namespaces_where(&self.standby, WatchesHealth::is_working),
+        };
+        let sources = self.hub.sources();
+        if usable.is_empty() {
+            Fitness::Unfit("the watch on Services or EndpointSlices is stalled")
+        } else if usable.into_iter().any(|own| sources.has_current_permanent_feeds(own)) {
+            Fitness::Fit
+        } else if is_catching_up(&sources) {
+            Fitness::CatchingUp
+        } else {
+            Fitness::Unfit("the watch on Pods is lost")
+        }
+    }
+
+    fn note(&self) -> Option<String> {
+        self.failures.note()
+    }
+
+    fn observe_note(&self, note: Option<&str>) {
+        self.failures.observe_note(note);
     }
 }
 

@@ -26,6 +26,7 @@ mod monitor;
 mod options;
 mod reconciler;
 mod service;
+mod shared_failures;
 mod stored;
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ use super::{
     options::SliceOptions, throttle::Throttle, watches::Watches, zones::Zones,
 };
 use crate::{
-    kubernetes::{ApiServer, Elector, Fitness, each_or_all},
+    kubernetes::{ApiServer, Candidate, Elector, Fitness, each_or_all},
     outlet::Hub,
     problems::Problems,
 };
@@ -49,17 +49,10 @@ impl SliceWriter {
             (watches.health(), Monitor::new(hub.clone(), problems.reporter()).run(watches).boxed())
         });
         let (standby, monitors) = standby.unzip();
-        let health = Arc::new(WriterHealth::new(
-            hub.clone(),
-            namespaces.clone(),
-            standby,
-            problems.reporter(),
-        ));
-        let fitness = Box::new({
-            let health = health.clone();
-            move || health.fitness()
-        });
-        let elector = Elector::new(options.lease(), server.clone(), fitness, problems.reporter());
+        let health =
+            Arc::new(WriterHealth::new(hub.clone(), namespaces.clone(), standby, problems));
+        let elector =
+            Elector::new(options.lease(), server.clone(), health.clone(), problems.reporter());
         let (writes_per_second, problems) = (options.slice_writes, problems.clone());
         Self { namespaces, writes_per_second, hub, server, problems, health, elector, monitors }
     }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     core::{Freshness, Source},
     outlet::slices::{SliceOptions, SliceWriter},
+    problems::Problems,
 };
 
 #[derive(Parser)]
@@ -184,4 +185,21 @@ async fn a_follower_has_the_rows_of_services_and_changes_them_only_on_current_da
         (&lease(&fixture)["holderIdentity"], fixture.all("events")),
         (&json!("other"), vec![])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_has_the_row_of_a_service_whose_writes_fail_for_as_long_as_the_leader() {
+    let leader = Fixture::new();
+    let mut follower = leader.clone();
+    follower.problems = Problems::default();
+    leader.refuse(&[("POST /apis/discovery", 403)]);
+    start(&leader, &[]).await;
+    after(2).await;
+    start(&follower, &[]).await;
+    after(15).await;
+    assert_eq!(leader.rows(), [("Service default/web".into(), WriteFailed)]);
+    assert_eq!(follower.problems.list(None, 9), leader.problems.list(None, 9));
+    leader.refuse(&[]);
+    after(10).await;
+    assert_eq!((leader.rows(), follower.rows()), (vec![], vec![]));
 }
