@@ -2,9 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use readyline_tracker_core::Time;
 use tokio::time::Instant;
-
-use crate::core::Time;
 
 /// Where the core's clock stands at start-up, which leaves room for declarations made long before.
 const START: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

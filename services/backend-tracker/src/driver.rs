@@ -5,6 +5,10 @@ use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use readyline_serve::Pending;
+use readyline_tracker_core::{
+    NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Sources, Startup, Time,
+    Tracker,
+};
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
@@ -13,10 +17,6 @@ use tokio::{
 
 use crate::{
     clock::Clock,
-    core::{
-        NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Sources, Startup, Time,
-        Tracker,
-    },
     outlet::{Hub, NudgeOutcome, Nudger, Question},
     probe::Prober,
     registry::Registrations,

@@ -27,12 +27,11 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Server};
-use readyline_tracker_core as core;
+use readyline_tracker_core::{Budgets, FIRST_LIST, FIRST_SYNC, Sources, Tracker};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     clock::Clock,
-    core::{Budgets, FIRST_LIST, FIRST_SYNC, Sources, Tracker},
     driver::{Driver, Work},
     kubernetes::ApiServer,
     outlet::{Ads, Hub, Nudger, QUESTION_QUEUE, SendBudget, Service, SliceWriter},

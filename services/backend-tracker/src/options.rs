@@ -3,9 +3,9 @@
 use std::num::NonZeroU32;
 
 use readyline_proto::parse_namespace;
+use readyline_tracker_core::EarlyRouting;
 
 use crate::{
-    core::EarlyRouting,
     outlet::{DEFAULT_BUDGET_MIB, SliceOptions},
     source::pods::Pods,
 };

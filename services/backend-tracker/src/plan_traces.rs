@@ -6,8 +6,7 @@ use opentelemetry::{
 };
 use readyline_proto::v1::{RevisionOrigin, SyncTrackerResponse, event::Change};
 use readyline_serve::telemetry::{context_of, is_tracing, tracer};
-
-use crate::core::{Planned, Spec};
+use readyline_tracker_core::{Planned, Spec};
 
 /// Runs the `registration` of a Pod's spec in a span, which its calls carry to the other services.
 pub(crate) async fn trace_registration<E>(

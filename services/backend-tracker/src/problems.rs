@@ -6,7 +6,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use readyline_proto::v1::{self, ProblemReason};
+use readyline_proto::v1::{
+    ProblemReason, {self},
+};
 use readyline_serve::lock;
 
 /// Bounds the memory of one row, whatever the object put in it.

@@ -7,7 +7,9 @@ use hyper::Request;
 use kube::{
     Api, Client, Resource,
     api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
-    core::{self, request},
+    core::{
+        request, {self},
+    },
 };
 use serde::{
     Serialize,

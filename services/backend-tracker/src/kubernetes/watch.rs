@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use hyper::Request;
 use kube::{

@@ -7,13 +7,11 @@ use readyline_proto::{
         ProbeResult,
     },
 };
-
-use crate::{
-    clock::Clock,
-    core::{
-        BackendView, Explanation, GateView, NudgeProgress, NudgeResponse, NudgeView, Outcome, Time,
-    },
+use readyline_tracker_core::{
+    BackendView, Explanation, GateView, NudgeProgress, NudgeResponse, NudgeView, Outcome, Time,
 };
+
+use crate::clock::Clock;
 
 pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
     let BackendView { identity, status, updated } = view;

@@ -8,6 +8,7 @@ use kube::{
     core::Request,
 };
 use readyline_model::annotations::NUDGE;
+use readyline_tracker_core::NudgeOrder;
 use serde_json::json;
 use tokio::{
     task::JoinSet,
@@ -15,7 +16,6 @@ use tokio::{
 };
 
 use crate::{
-    core::NudgeOrder,
     kubernetes::{ApiError, ApiServer, RateLimit, within},
     retries::RetriesByNamespace,
     tasks::output_unless_cancelled,
@@ -165,9 +165,9 @@ mod tests {
     use futures_util::FutureExt;
     use hyper::Response;
     use kube::{Client, client::Body};
+    use readyline_tracker_core::{NudgeValue, testing::identity};
 
     use super::*;
-    use crate::core::{NudgeValue, testing::identity};
 
     /// Sends `count` nudges as the driver would, to a server that gives `answers` and then 200.
     /// Returns when each was sent, in milliseconds, and the outcomes.

@@ -11,6 +11,7 @@ use readyline_proto::{
     },
 };
 use readyline_serve::{Caller, Quota, invalid_argument};
+use readyline_tracker_core::Explanation;
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -21,7 +22,7 @@ use super::{
     send::{Account, Budgeted, Streamed, streamed},
     stream::BackendStream,
 };
-use crate::{clock::Clock, core::Explanation, problems::Problems};
+use crate::{clock::Clock, problems::Problems};
 
 /// Five times the streams that one tracker is sized for.
 const MAX_STREAMS: usize = 50_000;

@@ -1,6 +1,6 @@
 //! How large a backend's view is, without encoding it.
 
-use crate::core::{BackendView, Gate, Warning};
+use readyline_tracker_core::{BackendView, Gate, Warning};
 
 /// Tags, flags, a timestamp and the fixed part of the reason's sentence.
 const MESSAGE_BASE_BYTES: usize = 128;

@@ -17,6 +17,7 @@ use readyline_proto::{
     },
 };
 use readyline_serve::Permits;
+use readyline_tracker_core::BackendView;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tonic::Status;
 
@@ -26,7 +27,7 @@ use super::{
     scope::Scope,
     send::{Account, SendBudget},
 };
-use crate::{clock::Clock, core::BackendView};
+use crate::clock::Clock;
 
 /// A message closes at about this size. One or two are what a stalled stream keeps in the transport.
 const MESSAGE_BYTES: usize = 8 << 10;

@@ -5,6 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::{FutureExt, StreamExt};
 use readyline_proto::v1::{Backend, BackendSource, Reason, watch_backends_response::Event};
 use readyline_serve::{Caller, Quota};
+use readyline_tracker_core::{
+    BackendView, Freshness, Source, Sources, Time,
+    testing::{identity, status},
+};
 use tonic::Code;
 
 use super::{
@@ -14,13 +18,7 @@ use super::{
     send::Account,
     stream::BackendStream,
 };
-use crate::{
-    clock::Clock,
-    core::{
-        BackendView, Freshness, Source, Sources, Time,
-        testing::{identity, status},
-    },
-};
+use crate::clock::Clock;
 
 pub(super) fn view(workload: &str, uid: &str, reason: Reason) -> Arc<BackendView> {
     let status = status(reason);

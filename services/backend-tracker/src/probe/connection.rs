@@ -10,6 +10,7 @@ use hyper::{
     rt::Executor,
 };
 use hyper_util::rt::TokioIo;
+use readyline_tracker_core::{Failure, Outcome};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use tokio::{
@@ -19,8 +20,6 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::body::Body;
-
-use crate::core::{Failure, Outcome};
 
 /// The most that a response's headers may take, and the most of an HTTP/2 body that is buffered.
 const BUFFER_BYTES: u32 = 256 << 10;

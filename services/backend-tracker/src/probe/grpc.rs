@@ -4,8 +4,11 @@ use std::{error::Error, net::SocketAddr};
 
 use hyper::{
     Request, Uri,
-    header::{self, HeaderValue},
+    header::{
+        HeaderValue, {self},
+    },
 };
+use readyline_tracker_core::{Failure, Outcome};
 use tokio::net::TcpStream;
 use tonic::{Code, body::Body};
 use tonic_health::pb::{
@@ -13,7 +16,6 @@ use tonic_health::pb::{
 };
 
 use super::{USER_AGENT, connection::Connection, tls::Connectors};
-use crate::core::{Failure, Outcome};
 
 /// A real answer is two bytes.
 const MAX_ANSWER_BYTES: usize = 64 << 10;

@@ -4,6 +4,7 @@ use std::{error::Error, io, net::SocketAddr};
 
 use http_body_util::BodyExt;
 use hyper::{Response, Version, body::Incoming, header};
+use readyline_tracker_core::{Failure, HttpGet, Outcome};
 use tokio::{
     net::TcpStream,
     time::{Instant, timeout_at},
@@ -11,11 +12,12 @@ use tokio::{
 
 use super::{
     answered_by,
-    connection::{self, Connection},
+    connection::{
+        Connection, {self},
+    },
     request::Hop,
     tls::Connectors,
 };
-use crate::core::{Failure, HttpGet, Outcome};
 
 /// The kubelet's limits.
 const MAX_REQUESTS: usize = 10;

@@ -15,9 +15,8 @@ use std::{
     time::Duration,
 };
 
+use readyline_tracker_core::{Action, Failure, Outcome, Protocol};
 use tokio::time::{Instant, timeout_at};
-
-use crate::core::{Action, Failure, Outcome, Protocol};
 
 /// Apps and meshes recognise probes by this prefix, to skip logging or authentication.
 const USER_AGENT: &str = "kube-probe/1.34";

@@ -4,14 +4,16 @@ use std::net::{IpAddr, SocketAddr};
 
 use hyper::{
     Request,
-    header::{self, HeaderMap, HeaderName, HeaderValue},
+    header::{
+        HeaderMap, HeaderName, HeaderValue, {self},
+    },
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use readyline_tracker_core::{Failure, HttpGet};
 use tonic::body::Body;
 use url::{Host, Position, Url};
 
 use super::USER_AGENT;
-use crate::core::{Failure, HttpGet};
 
 /// What Go escapes in a path whose own escapes are valid.
 const IN_PATH: &AsciiSet = &CONTROLS

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use readyline_tracker_core::HttpGet;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpSocket},
@@ -9,7 +10,6 @@ use tokio::{
 };
 
 use super::*;
-use crate::core::HttpGet;
 
 /// Long enough that only a probe that is meant to time out does.
 const PATIENT: Duration = Duration::from_secs(30);

@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use readyline_tracker_core::Failure;
 use rustls::{
     ClientConfig, DigitallySignedStruct, SignatureScheme,
     client::{
@@ -13,8 +14,6 @@ use rustls::{
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
-
-use crate::core::Failure;
 
 const H2: &[u8] = b"h2";
 

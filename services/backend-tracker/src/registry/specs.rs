@@ -5,15 +5,13 @@ use std::{sync::Arc, time::Duration};
 
 use readyline_proto::v1::RegisterPodRevisionRequest;
 use readyline_serve::error_chain;
+use readyline_tracker_core::{Planned, Spec};
 use tokio::task::JoinSet;
 use tonic::Status;
 
 use super::{Client, FIRST_RETRY, LONGEST_RETRY, Registry, is_final};
 use crate::{
-    core::{Planned, Spec},
-    plan_traces::trace_registration,
-    retries::RetriesByNamespace,
-    tasks::output_unless_cancelled,
+    plan_traces::trace_registration, retries::RetriesByNamespace, tasks::output_unless_cancelled,
 };
 
 /// Enough to hide a round trip. More would only queue at the store's one writer.

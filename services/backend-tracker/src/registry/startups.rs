@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use readyline_proto::{
     time::to_timestamp,
-    v1::{self, RecordStartupsRequest},
+    v1::{
+        RecordStartupsRequest, {self},
+    },
 };
 use readyline_serve::Retry;
+use readyline_tracker_core::Startup;
 use tokio::sync::mpsc;
 use tonic::{Code, Status};
 
 use super::{Client, FIRST_RETRY, LONGEST_RETRY, Registry, is_final};
-use crate::{clock::Clock, core::Startup};
+use crate::clock::Clock;
 
 /// Start-ups beyond this, while the store is down or slow, are dropped.
 pub(crate) const STARTUP_QUEUE: usize = 10_000;

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
+use readyline_tracker_core::{Declaration, Departure, FeedId, Pod, Source, Time, Uid};
 use tokio::sync::watch;
-
-use crate::core::{Declaration, Departure, FeedId, Pod, Source, Time, Uid};
 
 /// Senders wait when it is full; none of them is on the way from a probe to a router.
 pub(crate) const INPUT_QUEUE: usize = 64;

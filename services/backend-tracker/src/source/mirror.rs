@@ -14,11 +14,9 @@ use readyline_proto::{
     v1::{BackendSource, DeclaredBackend, RevisionOrigin, Verdict, event::Change},
 };
 use readyline_serve::DeclaredCidrs;
+use readyline_tracker_core::{Declaration, Identity, Plan, Report, Uid};
 
-use crate::{
-    clock::Clock,
-    core::{Declaration, Identity, Plan, Report, Uid},
-};
+use crate::clock::Clock;
 
 /// Collects changes until they are taken, so that the core sees only where a run of them ended:
 /// replaying a pass that was taken back an hour ago must not admit a backend for a moment.

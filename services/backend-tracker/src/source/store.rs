@@ -7,6 +7,7 @@ use readyline_proto::{
     v1::{EventBatch, SyncTrackerRequest, revision_state_client::RevisionStateClient},
 };
 use readyline_serve::{Channel, DeclaredCidrs, Retry};
+use readyline_tracker_core::{Source, Time};
 use tokio::{sync::mpsc, time::timeout};
 use tonic::{Code, Status};
 
@@ -14,11 +15,7 @@ use super::{
     input::{Input, Resumptions},
     mirror::Mirror,
 };
-use crate::{
-    clock::Clock,
-    core::{Source, Time},
-    plan_traces::trace_plans,
-};
+use crate::{clock::Clock, plan_traces::trace_plans};
 
 /// Two missed progress batches and some slack.
 const SILENCE: Duration =

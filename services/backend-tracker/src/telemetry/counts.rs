@@ -11,11 +11,9 @@ use opentelemetry::{
     metrics::{AsyncInstrument, Meter},
 };
 use readyline_proto::v1::Reason;
+use readyline_tracker_core::{BackendView, Detail, Failure, Outcome, Protocol};
 
-use crate::{
-    TrackerOptions,
-    core::{BackendView, Detail, Failure, Outcome, Protocol},
-};
+use crate::TrackerOptions;
 
 const PROTOCOLS: [&str; 3] = ["tcp", "http", "grpc"];
 const RESULTS: [&str; 6] = ["passed", "refused", "timeout", "failed", "broken", "no_socket"];

@@ -2,8 +2,9 @@
 
 use opentelemetry::{KeyValue, metrics::Meter};
 use readyline_proto::v1::ProblemReason;
+use readyline_tracker_core::Source;
 
-use crate::{clock::Clock, core::Source, outlet::Hub, problems::Problems};
+use crate::{clock::Clock, outlet::Hub, problems::Problems};
 
 const PROBLEM_REASONS: [(ProblemReason, &str); 4] = [
     (ProblemReason::Unreadable, "unreadable"),

@@ -4,8 +4,9 @@ use opentelemetry::{
     KeyValue,
     metrics::{Counter, Gauge, Histogram, Meter},
 };
+use readyline_tracker_core::NudgeEffect;
 
-use crate::{core::NudgeEffect, outlet::NudgeOutcome};
+use crate::outlet::NudgeOutcome;
 
 /// From a kubelet that acts at once to one that waits out a long period.
 const READY_SECONDS: [f64; 11] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];

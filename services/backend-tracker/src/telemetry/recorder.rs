@@ -7,6 +7,9 @@ use opentelemetry::{
     global::BoxedTracer,
     metrics::{Histogram, Meter},
 };
+use readyline_tracker_core::{
+    BackendView, Detail, EarlyRouting, Outcome, ProbeOrder, Startup, Tracker, Uid, Warning,
+};
 
 use super::{
     counts::{Counts, State, Withdrawal},
@@ -15,15 +18,7 @@ use super::{
     routers,
     start::StartTrace,
 };
-use crate::{
-    TrackerOptions,
-    clock::Clock,
-    core::{
-        BackendView, Detail, EarlyRouting, Outcome, ProbeOrder, Startup, Tracker, Uid, Warning,
-    },
-    outlet::Hub,
-    problems::Problems,
-};
+use crate::{TrackerOptions, clock::Clock, outlet::Hub, problems::Problems};
 
 /// From a process that only opens a port to one that loads a model.
 const START_SECONDS: [f64; 14] =

@@ -11,13 +11,10 @@ use opentelemetry::{
     trace::{Span, Status, TraceContextExt, Tracer},
 };
 use readyline_proto::v1::{GateState, Reason};
+use readyline_tracker_core::{BackendView, Gate, GateView, Time};
 
 use super::counts::State;
-use crate::{
-    clock::Clock,
-    core::{BackendView, Gate, GateView, Time},
-    plan_traces::revision_attribute,
-};
+use crate::{clock::Clock, plan_traces::revision_attribute};
 
 /// A Pod in a crash loop never stops starting. Its first waits are kept, and its latest.
 pub(super) const MAX_WAITS: usize = 32;

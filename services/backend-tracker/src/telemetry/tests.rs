@@ -15,18 +15,13 @@ use opentelemetry_sdk::{
 };
 use prometheus::{Registry, TextEncoder};
 use readyline_proto::v1::Reason;
+use readyline_tracker_core::{
+    Freshness, Pod, Source, Sources, Time,
+    testing::{PASS, REFUSED, World, gate, opening_at, pod, ready},
+};
 
 use super::{Telemetry, start::MAX_WAITS};
-use crate::{
-    TrackerOptions,
-    clock::Clock,
-    core::{
-        Freshness, Pod, Source, Sources, Time,
-        testing::{PASS, REFUSED, World, gate, opening_at, pod, ready},
-    },
-    outlet::Hub,
-    problems::Problems,
-};
+use crate::{TrackerOptions, clock::Clock, outlet::Hub, problems::Problems};
 
 #[derive(Clone, Debug, Default)]
 struct Spans(Arc<Mutex<Vec<SpanData>>>);

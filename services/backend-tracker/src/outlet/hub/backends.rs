@@ -10,11 +10,9 @@ use readyline_proto::{
     WorkloadName,
     v1::{NudgeCounts, Reason, WorkloadStatus},
 };
+use readyline_tracker_core::{BackendView, Uid};
 
-use crate::{
-    core::{BackendView, Uid},
-    outlet::{scope::Scope, size::encoded_bytes},
-};
+use crate::outlet::{scope::Scope, size::encoded_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Backends {

@@ -8,10 +8,9 @@ use std::{
     },
 };
 
-use crate::{
-    core::{BackendView, Uid},
-    outlet::size::{encoded_bytes, heap_bytes},
-};
+use readyline_tracker_core::{BackendView, Uid};
+
+use crate::outlet::size::{encoded_bytes, heap_bytes};
 
 /// Room that an empty backlog keeps, so that ordinary changes do not allocate.
 const IDLE_CAPACITY: usize = 8;

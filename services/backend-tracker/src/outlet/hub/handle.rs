@@ -7,18 +7,16 @@ use readyline_proto::{
     v1::{NudgeCounts, WorkloadStatus},
 };
 use readyline_serve::lock;
+use readyline_tracker_core::{BackendView, Freshness, Sources};
 use tokio::sync::watch;
 
 use super::{
     refusal::Refusal, state::State, subscriber::Subscriber, subscribers::Subscribers,
     subscription::Subscription,
 };
-use crate::{
-    core::{BackendView, Freshness, Sources},
-    outlet::{
-        scope::Scope,
-        send::{Account, SendBudget},
-    },
+use crate::outlet::{
+    scope::Scope,
+    send::{Account, SendBudget},
 };
 
 #[derive(Clone, Debug)]

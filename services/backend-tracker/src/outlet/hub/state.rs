@@ -3,13 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use readyline_proto::WorkloadName;
+use readyline_tracker_core::{Freshness, Sources, Subject};
 use tokio::sync::watch;
 
 use super::{backends::Backends, refusal::Refusal, subscriber::Coverage, subscribers::Subscribers};
-use crate::{
-    core::{Freshness, Sources, Subject},
-    outlet::scope::Scope,
-};
+use crate::outlet::scope::Scope;
 
 #[derive(Debug, Default)]
 pub(super) struct State {

@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, task::Waker};
 
+use readyline_tracker_core::BackendView;
+
 use super::{
     backends::{Backends, Cursor},
     backlog::{Backlog, Change},
 };
-use crate::{
-    core::BackendView,
-    outlet::{scope::Scope, send::Account},
-};
+use crate::outlet::{scope::Scope, send::Account};
 
 /// The changes that a subscriber may fall behind by, or the size of its snapshot if that is more.
 pub(in crate::outlet) const MIN_BACKLOG_LIMIT: usize = 1024;

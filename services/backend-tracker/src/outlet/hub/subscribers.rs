@@ -10,13 +10,14 @@ use std::{
 };
 
 use readyline_proto::WorkloadName;
+use readyline_tracker_core::BackendView;
 
 use super::{
     audiences::{Audiences, SubscriberId},
     backlog::{Change, Removal},
     subscriber::Subscriber,
 };
-use crate::{core::BackendView, outlet::scope::Scope};
+use crate::outlet::scope::Scope;
 
 #[derive(Debug, Default)]
 pub(super) struct Subscribers {

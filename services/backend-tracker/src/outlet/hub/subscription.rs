@@ -6,6 +6,7 @@ use std::{
 };
 
 use readyline_serve::lock;
+use readyline_tracker_core::BackendView;
 
 use super::{
     audiences::SubscriberId,
@@ -13,7 +14,7 @@ use super::{
     state::State,
     subscriber::{Batch, BatchBytes, Coverage, Subscriber},
 };
-use crate::{core::BackendView, outlet::scope::Scope};
+use crate::outlet::scope::Scope;
 
 /// About 250 changes, which bounds the time for which one subscriber holds the lock.
 const CHANGE_BYTES_PER_TURN: usize = 64 << 10;

@@ -11,7 +11,9 @@ use std::{
 
 use futures_util::{
     Stream, StreamExt,
-    stream::{self, BoxStream, Empty},
+    stream::{
+        BoxStream, Empty, {self},
+    },
 };
 use hyper::{HeaderMap, body::Frame};
 use prost::Message;

@@ -124,7 +124,7 @@ async fn stalled_routers_are_told_why_and_return_while_a_healthy_one_misses_noth
     for number in PODS + 30..PODS + 40 {
         let mut view = pod("shop/web", &number.to_string(), Reason::Removed);
         let identity = Arc::make_mut(&mut Arc::make_mut(&mut view).identity);
-        let port = crate::core::NamedPort {
+        let port = readyline_tracker_core::NamedPort {
             name: "p".repeat(100_000).into(),
             protocol: "TCP".into(),
             number: 1,

@@ -5,6 +5,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 use futures_util::{FutureExt, StreamExt, stream};
 use http_body_util::{BodyExt, Full};
 use readyline_proto::v1::{Backend, Port, Reason, watch_backends_response::Event};
+use readyline_tracker_core::{Freshness, Source};
 use tokio::time::{advance, sleep, timeout};
 use tonic::{Code, Status, body::Body, codegen::Bytes};
 
@@ -14,14 +15,11 @@ use super::{
     body::charged,
     streamed,
 };
-use crate::{
-    core::{Freshness, Source},
-    outlet::{
-        hub::Hub,
-        scope::Scope,
-        stream::BackendStream,
-        tests::{events, pod, summary, watch, watch_as},
-    },
+use crate::outlet::{
+    hub::Hub,
+    scope::Scope,
+    stream::BackendStream,
+    tests::{events, pod, summary, watch, watch_as},
 };
 
 const STALL: Duration = Duration::from_millis(STALL_MILLIS);

@@ -13,7 +13,9 @@ use readyline_serve::telemetry::meter;
 use super::{
     model::{ServiceName, Stamp, Verb, Write},
     throttle::{Permit, Throttle},
-    wire::{self, BUILT_IN_MANAGER, MANAGED_BY_LABEL, SERVICE_LABEL, SliceFields, SliceObject},
+    wire::{
+        BUILT_IN_MANAGER, MANAGED_BY_LABEL, SERVICE_LABEL, SliceFields, SliceObject, {self},
+    },
 };
 use crate::kubernetes::{ApiError, Collection, Fields, MetadataOnly};
 

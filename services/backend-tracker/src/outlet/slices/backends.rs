@@ -9,6 +9,7 @@ use std::{
 
 use readyline_model::address::is_dialable;
 use readyline_proto::v1::Reason;
+use readyline_tracker_core::{BackendView, Identity, Uid};
 
 use super::{
     layout::Layout,
@@ -16,7 +17,6 @@ use super::{
     service::{Publication, TargetPorts},
     zones::Zones,
 };
-use crate::core::{BackendView, Identity, Uid};
 
 /// The cache of shapes is emptied once it has this many more than four for each backend.
 const SPARE_SHAPES: usize = 16;

@@ -13,7 +13,9 @@ use super::{
     mailbox::{Mailbox, SliceUpdate},
     model::{ServiceName, SliceName},
     service::{Intent, ServiceObject},
-    wire::{self, SliceObject},
+    wire::{
+        SliceObject, {self},
+    },
 };
 
 #[derive(Default)]

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Mutex, time::Duratio
 use opentelemetry::metrics::Gauge;
 use readyline_proto::v1::ProblemReason;
 use readyline_serve::{lock, telemetry::meter};
+use readyline_tracker_core::{Freshness, Source, Sources};
 use tokio::time::sleep;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     watches::{STALL_AFTER, WatchesHealth},
 };
 use crate::{
-    core::{Freshness, Source, Sources},
     kubernetes::{Candidate, Fitness},
     outlet::Hub,
     problems::{ObjectName, Problems, Reporter},

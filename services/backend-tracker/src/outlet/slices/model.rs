@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use kube::{Resource, ResourceExt};
+use readyline_tracker_core::Uid;
 use sha2::{Digest, Sha256};
 
-use crate::{core::Uid, problems::ObjectName};
+use crate::problems::ObjectName;
 
 /// The built-in controller's limit. Every change sends a whole slice to every node.
 pub(super) const MAX_ENDPOINTS: usize = 100;

@@ -12,6 +12,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use readyline_model::annotations::WORKLOAD;
 use readyline_proto::WorkloadName;
+use readyline_tracker_core::Identity;
 use serde::Deserialize;
 
 use super::{
@@ -19,10 +20,7 @@ use super::{
     warning::Warning,
     wire::{HEADLESS_LABEL, MANAGED_BY_LABEL, MANAGER, SERVICE_LABEL},
 };
-use crate::{
-    core::Identity,
-    kubernetes::{Fields, Object},
-};
+use crate::kubernetes::{Fields, Object};
 
 pub(super) type ServiceObject = Object<ServiceFields>;
 /// The numbers that one backend has for the Service's named target ports, by name and protocol.

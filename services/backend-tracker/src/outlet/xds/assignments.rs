@@ -11,17 +11,17 @@ use std::{
 use futures_util::FutureExt;
 use readyline_proto::v1::Port;
 use readyline_serve::{Caller, Quota, lock};
+use readyline_tracker_core::{BackendView, Uid};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::resources::{self, Resource, Target};
-use crate::{
-    core::{BackendView, Uid},
-    outlet::{
-        hub::{Delivery, Hub, Subscription},
-        scope::Scope,
-    },
+use super::resources::{
+    Resource, Target, {self},
+};
+use crate::outlet::{
+    hub::{Delivery, Hub, Subscription},
+    scope::Scope,
 };
 
 /// Twice the workloads that one tracker is sized for.

@@ -12,10 +12,13 @@ use envoy_types::pb::{
 };
 use futures_util::{
     FutureExt, StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use readyline_proto::check_namespace;
 use readyline_serve::{Caller, Permits, invalid_argument};
+use readyline_tracker_core::FIRST_SYNC;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -25,16 +28,15 @@ use tonic::Status;
 
 use super::{
     assignments::Latest,
-    resources::{self, Kind, Target},
+    resources::{
+        Kind, Target, {self},
+    },
     session::{Answer, MAX_NAMES, Name, Session},
     shared::Shared,
 };
-use crate::{
-    core::FIRST_SYNC,
-    outlet::{
-        hub::{Hub, Refusal},
-        scope::Scope,
-    },
+use crate::outlet::{
+    hub::{Hub, Refusal},
+    scope::Scope,
 };
 
 /// Envoy holds a reply back while Clusters warm, which takes 15 s at most by default.

@@ -21,23 +21,22 @@ use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use readyline_proto::v1::{Port, Reason};
 use readyline_serve::Caller;
+use readyline_tracker_core::{BackendView, Freshness, Source, Sources, Time};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
 use super::{
     Ads,
-    resources::Kind::{self, Assignment as Eds, Cluster as Cds, Listener as Lds},
+    resources::Kind::{
+        Assignment as Eds, Cluster as Cds, Listener as Lds, {self},
+    },
     session::MAX_NAMES,
     stream::{ACK_TIMEOUT, AdsStream, SYNC_TIMEOUT},
 };
-use crate::{
-    core::{BackendView, Freshness, Source, Sources, Time},
-    outlet::{
-        Hub,
-        tests::hub_with_pods,
-        tests::{pod, synced_hub, view},
-    },
+use crate::outlet::{
+    Hub,
+    tests::{hub_with_pods, pod, synced_hub, view},
 };
 
 struct Client {

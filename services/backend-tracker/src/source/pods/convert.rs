@@ -8,16 +8,16 @@ use readyline_model::{
     queue_proxy,
 };
 use readyline_proto::{WorkloadName, v1::BackendSource};
+use readyline_tracker_core::{
+    FeedId, Hostname, Identity, NamedPort, NudgeValue, Pod, ReadyCondition, Spec, SpecKey, Time,
+    node_clock_correction,
+};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{
     address::parse_address,
     object::{Condition, Container, ContainerStatus, Metadata, PodObject, PodSpec, PodStatus},
-};
-use crate::core::{
-    self, FeedId, Hostname, Identity, NamedPort, NudgeValue, Pod, ReadyCondition, Spec, SpecKey,
-    Time, node_clock_correction,
 };
 
 /// One moment on the wall clock and on the core's.
@@ -191,9 +191,16 @@ impl PodStatus {
         Some(SignedDuration::from_secs(seconds))
     }
 
-    fn container(&self, name: &str, time_of: impl Fn(Timestamp) -> Time) -> core::Container {
+    fn container(
+        &self,
+        name: &str,
+        time_of: impl Fn(Timestamp) -> Time,
+    ) -> readyline_tracker_core::Container {
         let Some(status) = self.status_of(name) else {
-            return core::Container { name: name.into(), ..core::Container::default() };
+            return readyline_tracker_core::Container {
+                name: name.into(),
+                ..readyline_tracker_core::Container::default()
+            };
         };
         // Without a time, it counts as having started long ago, so no startup probe is sent.
         let running = status.state.running.as_ref().map(|running| match &running.started_at {
@@ -203,7 +210,7 @@ impl PodStatus {
         // The same in every replica and release, since it names stored start-ups.
         let digest = Sha256::digest(&status.container_id);
         let digest = u64::from_be_bytes(std::array::from_fn(|index| digest[index]));
-        core::Container {
+        readyline_tracker_core::Container {
             name: name.into(),
             instance: if status.container_id.is_empty() { 0 } else { digest },
             running,

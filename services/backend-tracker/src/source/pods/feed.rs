@@ -4,6 +4,10 @@
 //! So after a slow list, a throttled watch or a pause of the process, the feed asks which version the
 //! cluster has reached, and is stale until it has replayed that far. After any other failure it
 //! lists again.
+//!
+//! kube's `watcher` over the same Pod type is slower and larger. At 150,000 Pods its first sync took
+//! 1.65 times as long as a bare list, against 1.38, and relists peaked at 234 MB, against 222. It also
+//! fails a whole page for one Pod, cannot bound a page in bytes, and never says that a watch is open.
 
 use std::{
     collections::HashSet,
@@ -19,6 +23,7 @@ use kube::{
     core::Request,
 };
 use readyline_serve::Retry;
+use readyline_tracker_core::{FeedId, Pod, Source, Time, Uid};
 use serde::Deserialize;
 use tokio::{
     sync::mpsc,
@@ -35,7 +40,6 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    core::{FeedId, Pod, Source, Time, Uid},
     kubernetes::{ApiError, ApiServer, within},
     problems::Problems,
     source::input::{Input, Resumptions},

@@ -3,8 +3,7 @@
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
 use readyline_proto::v1::Port;
-
-use crate::core::{NamedPort, Pod};
+use readyline_tracker_core::{NamedPort, Pod};
 
 /// Below this many values, a sweep is not worth its time.
 const SMALLEST_SWEEP: usize = 1024;

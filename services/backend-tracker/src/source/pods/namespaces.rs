@@ -9,6 +9,7 @@ use std::{
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{ResourceExt, runtime::watcher::Event};
 use readyline_model::labels::TRACKED_NAMESPACES_SELECTOR as TRACKED;
+use readyline_tracker_core::{FeedId, Source};
 use tokio::{
     sync::watch,
     task::{AbortHandle, Id, JoinSet},
@@ -19,7 +20,6 @@ use super::{
     selection::Selection,
 };
 use crate::{
-    core::{FeedId, Source},
     kubernetes::{MetadataOnly, Recovery, Watch},
     source::input::Input,
     tasks::output_unless_cancelled,

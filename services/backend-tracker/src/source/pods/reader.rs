@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, mem};
 
 use readyline_proto::v1::ProblemReason;
+use readyline_tracker_core::{Departure, FeedId, Pod};
 
 use super::{
     address::parse_address,
@@ -12,10 +13,7 @@ use super::{
     selection::Selection,
     workload::Untracked,
 };
-use crate::{
-    core::{Departure, FeedId, Pod},
-    problems::{ObjectName, Reporter},
-};
+use crate::problems::{ObjectName, Reporter};
 
 pub(super) struct Reader {
     feed: FeedId,

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use readyline_model::{annotations, labels};
+use readyline_tracker_core::{Pod, ReadyCondition, testing::at};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,10 +12,7 @@ use super::{
     selection::{Pods, Selection},
     wire::{Event, parse_event},
 };
-use crate::{
-    core::{Pod, ReadyCondition, testing::at},
-    problems::Problems,
-};
+use crate::problems::Problems;
 
 /// 1970-01-01T01:00:00Z, on both clocks.
 const NOW: u64 = 3600;

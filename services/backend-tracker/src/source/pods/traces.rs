@@ -6,10 +6,10 @@ use std::{
 };
 
 use readyline_proto::v1::{CompileRequest, ManifestFile, manifest_file::Source};
+use readyline_tracker_core::{BackendView, Outcome, testing::*};
 use serde_json::Value;
 
 use super::{convert::Received, object::PodObject};
-use crate::core::{BackendView, Outcome, testing::*};
 
 /// Each recording, and the events after which a Pod whose app answers every probe is early.
 const TRACES: [(&str, &[u64]); 10] = [

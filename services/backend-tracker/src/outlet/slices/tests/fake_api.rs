@@ -17,15 +17,11 @@ use hyper::{
 use kube::{Client, client::Body};
 use readyline_proto::v1::ProblemReason;
 use readyline_serve::lock;
+use readyline_tracker_core::{Freshness, Source, Sources, Time};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{
-    core::{Freshness, Source, Sources, Time},
-    kubernetes::ApiServer,
-    outlet::Hub,
-    problems::Problems,
-};
+use crate::{kubernetes::ApiServer, outlet::Hub, problems::Problems};
 
 /// In place of a status code: the request is never answered.
 pub(super) const HANG: u16 = 0;

@@ -8,18 +8,16 @@ use std::{
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use readyline_proto::v1::Reason;
+use readyline_tracker_core::{Hostname, Identity, NamedPort, testing::identity};
 use serde_json::{Value, json};
 
 use super::objects::{READY, address, parsed, pod, pod_identity, service, view, web};
-use crate::{
-    core::{Hostname, Identity, NamedPort, testing::identity},
-    outlet::slices::{
-        backends::Backends,
-        model::{MAX_ENDPOINTS, ServiceName, SliceName, Verb},
-        service::{Goal, Intent, Publication},
-        wire,
-        zones::Zones,
-    },
+use crate::outlet::slices::{
+    backends::Backends,
+    model::{MAX_ENDPOINTS, ServiceName, SliceName, Verb},
+    service::{Goal, Intent, Publication},
+    wire,
+    zones::Zones,
 };
 
 fn publication(publishes_not_ready: bool) -> Option<Arc<Publication>> {

@@ -6,14 +6,14 @@ use std::{
 };
 
 use readyline_proto::v1::{BackendSource, Reason};
+use readyline_tracker_core::{
+    BackendView, Identity, NamedPort, Routability, Time,
+    testing::{identity, status},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    core::{
-        BackendView, Identity, NamedPort, Routability, Time,
-        testing::{identity, status},
-    },
     kubernetes::{Fields, Object},
     outlet::slices::model::ServiceName,
 };

@@ -3,6 +3,7 @@
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use readyline_proto::v1::{ProblemReason, Reason};
+use readyline_tracker_core::{Freshness, Source};
 use serde_json::{Value, json};
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
@@ -11,7 +12,6 @@ use super::{
     objects::{READY, parsed, pod, pod_identity, service, slice, view, web},
 };
 use crate::{
-    core::{Freshness, Source},
     kubernetes::Fence,
     outlet::slices::{
         api::SliceApi, events::EventApi, mailbox::Mailbox, service::Intent, throttle::Throttle,

@@ -3,6 +3,7 @@
 use clap::Parser;
 use readyline_proto::v1::ProblemReason::{Invalid, NoBackends, Unreadable, WriteFailed};
 use readyline_serve::Drain;
+use readyline_tracker_core::{Freshness, Source};
 use serde_json::{Value, json};
 
 use super::{
@@ -10,7 +11,6 @@ use super::{
     objects::{READY, pod, service},
 };
 use crate::{
-    core::{Freshness, Source},
     outlet::slices::{SliceOptions, SliceWriter},
     problems::Problems,
 };
