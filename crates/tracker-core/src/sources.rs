@@ -233,8 +233,20 @@ impl Sources {
         self.allows_declared && !self.has_synced_store()
     }
 
-    /// The first source that is not current, and why. Empty if all are.
+    /// The first source that is not current and why, and the namespaces that are forbidden if there
+    /// are several. Empty if all are current.
     pub fn stale_reason(&self) -> String {
+        let forbidden: Vec<&str> = (self.by_source.values())
+            .filter(|entry| matches!(entry.freshness, Freshness::Forbidden(_)))
+            .filter_map(|entry| entry.namespace.as_deref())
+            .collect();
+        match forbidden.len() {
+            0 | 1 => self.first_stale_reason(),
+            _ => format!("{}. Forbidden: {}", self.first_stale_reason(), forbidden.join(", ")),
+        }
+    }
+
+    fn first_stale_reason(&self) -> String {
         let pods = self.feeds(None).map(|(_, freshness)| ("Pods", freshness));
         let mut stale = pods.chain([("revision-state", self.store())]);
         match stale.find(|(_, freshness)| !freshness.is_current()) {
@@ -327,6 +339,16 @@ mod tests {
         assert!(!sources.has_listed_pods());
         set(&mut sources, Source::Pods(0), Lost("silent".into()));
         assert_eq!(sources.freshness_of(web("shop")), Lost("silent".into()));
+    }
+
+    #[test]
+    fn every_forbidden_namespace_is_named() {
+        let names = ["shop", "blog", "news"].map(str::to_owned);
+        let mut sources = Sources::new(names.to_vec(), names.map(Some), false, Time::default());
+        set(&mut sources, Source::Pods(0), Current);
+        set(&mut sources, Source::Pods(1), Forbidden("403".into()));
+        set(&mut sources, Source::Pods(2), Forbidden("403".into()));
+        assert_eq!(sources.stale_reason(), "no watch on Pods: 403. Forbidden: blog, news");
     }
 
     #[test]

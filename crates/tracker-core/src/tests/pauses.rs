@@ -68,7 +68,7 @@ fn ready_waits_a_moment_for_the_rest_of_the_replay() {
     let mut world = World::cluster([gate(READINESS)], |_, _, _| REFUSED);
     world.see(&pod("a")).pause_until(20_000).see(&ready(&pod("a"))).see(&other);
     world.run_until(20_003).delete("a").run_until(21_000);
-    assert_eq!((world.turns(), world.turns_of("b")), (vec![], vec![(20_250, true)]));
+    assert_eq!((world.turns(), world.turns_of("b")), (vec![], vec![(20_253, true)]));
 }
 
 #[test]
@@ -116,4 +116,30 @@ fn a_replacement_is_never_held_past_the_last_withdrawal_or_the_end_of_the_replay
     let mut world = World::cluster([], passing);
     world.pause_until(20_000).see(&new).run_until(20_005).catch_up(PODS, 20_000);
     assert_eq!(world.turns_of("b"), [(20_005, true)]);
+}
+
+#[test]
+fn the_hold_prolongs_no_withdrawal() {
+    let (a, b) = (pod("a"), with_addresses(&pod("b"), &["127.0.0.2"]));
+    let mut flapped = World::cluster([], passing);
+    flapped.see(&ready(&a)).see(&ready(&b)).pause_until(20_000).see(&a).see(&ready(&a));
+    assert_eq!(flapped.turns(), [(0, true), (20_000, false), (20_000, true)]);
+
+    let mut emptied = World::cluster([], passing);
+    emptied.see(&ready(&a)).pause_until(20_000).delete("a").see(&ready(&b));
+    assert_eq!(emptied.turns_of("b"), [(20_000, true)]);
+}
+
+#[test]
+fn ready_waits_while_a_long_replay_goes_on_but_for_two_seconds_at_most() {
+    let other = ready(&with_addresses(&pod("b"), &["127.0.0.2"]));
+    let mut world = World::cluster([], passing);
+    world.pause_until(20_000).see(&ready(&pod("a")));
+    for time in (20_000..23_000).step_by(200) {
+        world.run_until(time).see(&other);
+        if time == 21_800 {
+            world.delete("a");
+        }
+    }
+    assert_eq!((world.turns(), world.turns_of("b")), (vec![], vec![(22_000, true)]));
 }

@@ -221,7 +221,7 @@ impl Tracker {
             self.timers.remove(&(deadline, uid.clone()));
         }
         let was_ready = published.is_some_and(|view| view.status.is_ready());
-        self.count_routable(&identity.workload, was_ready, false, now);
+        self.count_routable(&identity, was_ready, false, now);
         let status = Status::not_ready(Reason::Removed);
         let view = BackendView { identity: identity.clone(), status, updated: learned };
         self.shared.outputs.push_back(Output::Removed(Arc::new(view)));
@@ -257,7 +257,7 @@ impl Tracker {
                     && status.is_ready()
                     && !was_ready
                 {
-                    held_until = self.pauses.hold_ends(now);
+                    held_until = self.pauses.hold_ends(&identity, now);
                 }
                 (held_until.or(deadline), status, false)
             }
@@ -277,7 +277,7 @@ impl Tracker {
         if !backend.published.as_ref().is_some_and(is_known) {
             let view = BackendView { identity: identity.clone(), status, updated: learned };
             let view = backend.published.insert(Arc::new(view)).clone();
-            self.count_routable(&identity.workload, was_ready, view.status.is_ready(), now);
+            self.count_routable(&identity, was_ready, view.status.is_ready(), now);
             self.shared.outputs.push_back(Output::Updated(view));
         }
         if settles {
@@ -287,11 +287,16 @@ impl Tracker {
 
     /// Routers are about to be told of a change. Before the last backend is withdrawn, they hear
     /// of any replacement that was held back after a pause.
-    fn count_routable(&mut self, name: &Arc<WorkloadName>, was: bool, is: bool, now: Time) {
+    fn count_routable(&mut self, backend: &Identity, was: bool, is: bool, now: Time) {
+        let name = &backend.workload;
         let Some(workload) = self.by_workload.get_mut(name).filter(|_| was != is) else { return };
         workload.routable = workload.routable + usize::from(is) - usize::from(was);
         if workload.routable == 0 {
             self.release_held(name, now);
+        }
+        if was {
+            let is_empty = self.by_workload.get(name).is_none_or(|own| own.routable == 0);
+            self.pauses.record_withdrawal(backend, is_empty, now);
         }
     }
 

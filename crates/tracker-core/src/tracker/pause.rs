@@ -3,7 +3,12 @@
 //! Afterwards timers are overdue and events wait unread, so the tracker would judge by old facts.
 //! Its sources therefore count as stale until each shows that it has caught up.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use readyline_proto::WorkloadName;
 
@@ -14,10 +19,12 @@ use crate::{Context, Identity, Output, Time, Uid};
 const WAKE_INTERVAL: Duration = Duration::from_millis(500);
 /// A timer that is later than this shows a pause. CPU throttling stalls for 100 ms at a time.
 const MAX_LATENESS: Duration = Duration::from_millis(500);
-/// A Pod may have turned Ready and been deleted within one pause. So news of Ready waits for the
-/// rest of the replay, for a tenth of the pause and at most this long.
-const LONGEST_REPLAY: Duration = Duration::from_millis(250);
-const REPLAY_DIVISOR: u32 = 10;
+/// A Pod may have turned Ready and been deleted within one pause. So news of Ready waits until the
+/// replay has ended, or no event has come for a tenth of the pause or for this long.
+const LONGEST_QUIET: Duration = Duration::from_millis(250);
+const QUIET_DIVISOR: u32 = 10;
+/// Ready waits no longer than this or than the pause, however many events come.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Pauses {
@@ -34,6 +41,18 @@ struct Pause {
     length: Duration,
     /// As it goes into [`crate::Freshness::CatchingUp`].
     cause: Arc<str>,
+    /// When the latest event came while Ready was held, or else `ended`.
+    last_event: Time,
+    /// The backends that were withdrawn while Ready was held, and the workloads left with none.
+    withdrawn: HashSet<Uid>,
+    emptied: HashSet<Arc<WorkloadName>>,
+}
+
+impl Pause {
+    fn hold_ends(&self) -> Time {
+        let quiet = LONGEST_QUIET.min(self.length / QUIET_DIVISOR);
+        (self.last_event + quiet).min(self.ended + LONGEST_HOLD.min(self.length))
+    }
 }
 
 impl Pauses {
@@ -42,11 +61,30 @@ impl Pauses {
         self.latest.as_ref().filter(|pause| pause.ended > time).map(|pause| pause.cause.clone())
     }
 
-    /// Until when news of Ready is kept from routers, if it is now.
-    pub(super) fn hold_ends(&self, now: Time) -> Option<Time> {
+    /// Until when news that `pod` is Ready is kept from routers, if it is now. Withdrawals apply at
+    /// once, so news that undoes one must too, or the hold would itself cause an outage.
+    pub(super) fn hold_ends(&self, pod: &Identity, now: Time) -> Option<Time> {
         let pause = self.latest.as_ref().filter(|_| !self.is_releasing)?;
-        Some(pause.ended + LONGEST_REPLAY.min(pause.length / REPLAY_DIVISOR))
-            .filter(|&end| end > now)
+        let undoes = pause.withdrawn.contains(&pod.uid) || pause.emptied.contains(&pod.workload);
+        Some(pause.hold_ends()).filter(|&end| end > now && !undoes)
+    }
+
+    fn holding(&mut self, now: Time) -> Option<&mut Pause> {
+        self.latest.as_mut().filter(|pause| pause.hold_ends() > now)
+    }
+
+    /// A feed has sent an event, so its replay may have more to come.
+    pub(super) fn record_event(&mut self, now: Time) {
+        if let Some(pause) = self.holding(now) {
+            pause.last_event = now;
+        }
+    }
+
+    pub(super) fn record_withdrawal(&mut self, backend: &Identity, was_last: bool, now: Time) {
+        if let Some(pause) = self.holding(now) {
+            pause.withdrawn.insert(backend.uid.clone());
+            pause.emptied.extend(was_last.then(|| backend.workload.clone()));
+        }
     }
 
     pub(super) fn hold(&mut self, pod: &Identity) {
@@ -88,7 +126,14 @@ impl Tracker {
         let length = now.since(paused);
         let cause: Arc<str> = format!("after a pause of {:.1} s", length.as_secs_f64()).into();
         Arc::make_mut(&mut self.shared.sources).start_catching_up(&cause, now);
-        self.pauses.latest = Some(Pause { ended: now, length, cause });
+        self.pauses.latest = Some(Pause {
+            ended: now,
+            length,
+            cause,
+            last_event: now,
+            withdrawn: HashSet::new(),
+            emptied: HashSet::new(),
+        });
         self.publish_sources();
         self.shared.outputs.push_back(Output::Resumed { at: now, after: length });
 

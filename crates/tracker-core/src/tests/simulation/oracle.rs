@@ -12,9 +12,11 @@ use super::{
     model::{PodSpec, PodStatus},
 };
 
-/// How long a Ready Pod is kept between two feeds, and news of Ready held after a pause.
+/// How long a Ready Pod is kept between two feeds.
 const HANDOVER: u64 = 1000;
-const REPLAY: u64 = 250;
+/// After a pause, news of Ready may wait this long after the latest event, and this long in all.
+const QUIET: u64 = 250;
+const REPLAY: u64 = 2000;
 
 #[derive(Debug, Default)]
 pub(super) struct Oracle {
@@ -28,6 +30,7 @@ pub(super) struct Oracle {
     /// Up to when the time of loans has been counted.
     counted_until: u64,
     resumed: u64,
+    last_event: u64,
     /// Probes ordered before this many had been were in flight during a pause.
     void_before: usize,
 }
@@ -58,7 +61,7 @@ impl Oracle {
     }
 
     pub(super) fn replay_ends(&self) -> u64 {
-        self.resumed + REPLAY
+        (self.last_event.max(self.resumed) + QUIET).min(self.resumed + REPLAY)
     }
 
     pub(super) fn told(
@@ -70,6 +73,7 @@ impl Oracle {
         now: u64,
     ) {
         self.count_time(now);
+        self.last_event = now;
         // A move is one version in both feeds, and the new feed has the last word.
         let is_present = matches!(change, Change::Present(_));
         let is_old = |&(other, newest): &(usize, u64)| {
@@ -104,6 +108,7 @@ impl Oracle {
     }
 
     pub(super) fn listed(&mut self, feed: usize, uids: &[usize], now: u64) {
+        self.last_event = now;
         self.set_stale(feed, false, now);
         self.known.retain(|uid, known| known.status.feed != feed || uids.contains(uid));
     }
