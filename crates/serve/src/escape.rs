@@ -34,7 +34,7 @@ pub fn json(json: &str) -> Cow<'_, str> {
     if copied == 0 { Cow::Borrowed(json) } else { Cow::Owned(escaped + &json[copied..]) }
 }
 
-/// The zero-width joiner and non-joiner are left alone, because ordinary words and emoji need them.
+/// Joiners and variation selectors are left alone, because ordinary words and emoji need them.
 fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(
@@ -43,6 +43,7 @@ fn needs_escape(c: char) -> bool {
             '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{206f}' | '\u{61c}' | '\u{200e}' | '\u{200f}'
             // Invisible characters, and the marks that hide text.
             | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}'
+            | '\u{ad}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' | '\u{e0000}'..='\u{e007f}'
         )
 }
 
@@ -55,13 +56,14 @@ mod tests {
     #[test]
     fn controls_become_visible_and_other_text_stays() {
         assert_eq!(text("é\u{1b}[2J\n\u{7f}\u{202e}"), r"é\u{1b}[2J\n\u{7f}\u{202e}");
+        assert_eq!(text("\u{ad}\u{3164}\u{e0041}"), r"\u{ad}\u{3164}\u{e0041}");
         assert_eq!(text("a ###[error]"), r"a ###\[error]");
         assert!(matches!(text("準備 👩\u{200d}💻 #1"), Cow::Borrowed(_)));
     }
 
     #[test]
     fn json_parses_to_the_same_value_whatever_character_it_holds() {
-        let all: String = ('\0'..='\u{1ffff}').chain("\\\u{9b}\\###[".chars()).collect();
+        let all: String = ('\0'..='\u{1ffff}').chain("\u{e0041}\\\u{9b}\\###[".chars()).collect();
         let value = json!({ all.clone(): [all] });
         let pretty = serde_json::to_string_pretty(&value).unwrap();
         let escaped = json(&pretty);

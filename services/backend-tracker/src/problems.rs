@@ -9,7 +9,7 @@ use std::{
 use readyline_proto::v1::{
     ProblemReason, {self},
 };
-use readyline_serve::lock;
+use readyline_serve::{escape, lock};
 
 /// Bounds the memory of one row, whatever the object put in it.
 const MESSAGE_CHARS: usize = 500;
@@ -83,7 +83,7 @@ impl Reporter {
             let ObjectName { namespace, kind, name } = &object;
             let slash = if namespace.is_empty() { "" } else { "/" };
             let line = format!("{kind} {namespace}{slash}{name}: {}", row.1);
-            tracing::warn!("{}", line.escape_debug());
+            tracing::warn!("{}", escape::text(&line));
         }
         is_news
     }

@@ -45,6 +45,20 @@ fn write_string(out: &mut dyn Write, text: &str) -> io::Result<()> {
     if is_plain {
         out.write_all(text.as_bytes())
     } else {
-        out.write_all(escape::json(&serde_json::to_string(text)?).as_bytes())
+        // YAML has no surrogate pairs. Only the invisible tags from U+E0000 are escaped as one.
+        let json = serde_json::to_string(text)?;
+        out.write_all(escape::json(&json).replace(r"\udb40\udc", r"\U000e00").as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_character_is_one_escape_and_text_that_looks_like_one_stays() {
+        let mut out = Vec::new();
+        write_string(&mut out, "\u{e0041} \\udb40\\udc41").unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), r#""\U000e0041 \\udb40\\udc41""#);
     }
 }

@@ -56,7 +56,10 @@ impl Registrations {
             }
             Err(status) if is_final(&status) => {
                 let cause = error_chain(&status);
-                tracing::warn!("cannot get a plan for {workload}: {}", cause.escape_debug());
+                tracing::warn!(
+                    "cannot get a plan for {workload}: {}",
+                    readyline_serve::escape::text(&cause)
+                );
                 Err(None)
             }
             Err(status) => {

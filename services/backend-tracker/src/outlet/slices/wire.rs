@@ -68,7 +68,7 @@ pub(super) fn decode(service: &ServiceName, mut slice: SliceObject) -> Option<St
     let fields = slice.fields.unwrap_or_else(|cause| {
         let name = slice.metadata.name.as_deref().unwrap_or_default();
         let line = format!("replacing the EndpointSlice {}/{name}: {cause}", service.namespace);
-        tracing::warn!("{}", line.escape_debug());
+        tracing::warn!("{}", readyline_serve::escape::text(&line));
         SliceFields::default()
     });
     let mut endpoints = Endpoints::new();
