@@ -169,12 +169,12 @@ impl<'a> Simulation<'a> {
         let (Replica { tracker, oracle, unplanned, denied_meanwhile, .. }, now) =
             (&mut self.replica, at(self.now));
         // A Pod that has turned Ready is still shown as waiting, just after a pause.
-        let replay_ends = oracle.replay_ends();
+        let is_awaited = !unplanned.is_empty() && self.now >= oracle.replay_ends();
         match tracker.poll_spec() {
-            None if unplanned.is_empty() || self.now < replay_ends => {}
+            None if !is_awaited => {}
             None => return Err(format!("no plan is asked for {unplanned:?} at {} ms", self.now)),
             Some(spec) if spec.workload.namespace() == "denied" => {
-                if !unplanned.is_empty() && !denied_meanwhile.insert(spec.key) {
+                if is_awaited && !denied_meanwhile.insert(spec.key) {
                     return Err(format!("a denied spec goes twice before {unplanned:?}"));
                 }
                 self.tally.denials += 1;
