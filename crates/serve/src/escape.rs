@@ -43,6 +43,7 @@ fn needs_escape(c: char) -> bool {
             '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{206f}' | '\u{61c}' | '\u{200e}' | '\u{200f}'
             // Invisible characters, and the marks that hide text.
             | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}'
+            | '\u{17b4}' | '\u{17b5}' | '\u{180e}'
             | '\u{ad}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' | '\u{e0000}'..='\u{e007f}'
         )
 }

@@ -233,8 +233,8 @@ impl Sources {
         self.allows_declared && !self.has_synced_store()
     }
 
-    /// The first source that is not current and why, and the namespaces that are forbidden if there
-    /// are several. Empty if all are current.
+    /// The first source that is not current and why, and the namespaces that could never be listed
+    /// if there are several. Empty if all are current.
     pub fn stale_reason(&self) -> String {
         let forbidden: Vec<&str> = (self.by_source.values())
             .filter(|entry| matches!(entry.freshness, Freshness::Forbidden(_)))
@@ -242,7 +242,11 @@ impl Sources {
             .collect();
         match forbidden.len() {
             0 | 1 => self.first_stale_reason(),
-            _ => format!("{}. Forbidden: {}", self.first_stale_reason(), forbidden.join(", ")),
+            _ => format!(
+                "{}. Never allowed to list: {}",
+                self.first_stale_reason(),
+                forbidden.join(", ")
+            ),
         }
     }
 
@@ -342,13 +346,16 @@ mod tests {
     }
 
     #[test]
-    fn every_forbidden_namespace_is_named() {
+    fn several_forbidden_namespaces_are_all_named() {
         let names = ["shop", "blog", "news"].map(str::to_owned);
         let mut sources = Sources::new(names.to_vec(), names.map(Some), false, Time::default());
         set(&mut sources, Source::Pods(0), Current);
         set(&mut sources, Source::Pods(1), Forbidden("403".into()));
         set(&mut sources, Source::Pods(2), Forbidden("403".into()));
-        assert_eq!(sources.stale_reason(), "no watch on Pods: 403. Forbidden: blog, news");
+        assert_eq!(
+            sources.stale_reason(),
+            "no watch on Pods: 403. Never allowed to list: blog, news"
+        );
     }
 
     #[test]

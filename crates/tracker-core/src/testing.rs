@@ -371,7 +371,8 @@ impl World {
 
     /// Stops the process until `end`, with whatever it has in flight.
     pub fn pause_until(&mut self, end: u64) -> &mut Self {
-        assert!(self.tracker.next_wake().is_none(), "a world is paused only once");
+        let is_on_time = self.tracker.next_wake().is_none_or(|due| due >= self.now);
+        assert!(is_on_time, "the time since the last pause would count as another");
         self.tracker.handle_wake(self.now);
         self.now = at(end);
         self.tracker.handle_wake(self.now);

@@ -128,6 +128,10 @@ fn the_hold_prolongs_no_withdrawal() {
     let mut emptied = World::cluster([], passing);
     emptied.see(&ready(&a)).pause_until(20_000).delete("a").see(&ready(&b));
     assert_eq!(emptied.turns_of("b"), [(20_000, true)]);
+
+    let mut twice = World::cluster([], passing);
+    twice.see(&ready(&a)).pause_until(20_000).delete("a").pause_until(25_000).see(&ready(&b));
+    assert_eq!(twice.turns_of("b"), [(25_000, true)]);
 }
 
 #[test]

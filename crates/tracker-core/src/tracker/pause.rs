@@ -4,7 +4,7 @@
 //! Its sources therefore count as stale until each shows that it has caught up.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     mem,
     sync::Arc,
     time::Duration,
@@ -13,7 +13,7 @@ use std::{
 use readyline_proto::WorkloadName;
 
 use super::{Rules, Tracker};
-use crate::{Context, Identity, Output, Time, Uid};
+use crate::{Context, FeedId, Freshness, Identity, Output, Source, Time, Uid};
 
 /// With nothing else to do the tracker still wakes this often, or it could miss a pause.
 const WAKE_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ pub(super) struct Pauses {
     last_wake: Option<Time>,
     latest: Option<Pause>,
     /// The Pods whose Ready has been kept from routers since the latest pause.
-    held: BTreeMap<Arc<WorkloadName>, Vec<Uid>>,
+    held: BTreeMap<Arc<WorkloadName>, BTreeSet<Uid>>,
     is_releasing: bool,
 }
 
@@ -73,13 +73,6 @@ impl Pauses {
         self.latest.as_mut().filter(|pause| pause.hold_ends() > now)
     }
 
-    /// A feed has sent an event, so its replay may have more to come.
-    pub(super) fn record_event(&mut self, now: Time) {
-        if let Some(pause) = self.holding(now) {
-            pause.last_event = now;
-        }
-    }
-
     pub(super) fn record_withdrawal(&mut self, backend: &Identity, was_last: bool, now: Time) {
         if let Some(pause) = self.holding(now) {
             pause.withdrawn.insert(backend.uid.clone());
@@ -88,11 +81,20 @@ impl Pauses {
     }
 
     pub(super) fn hold(&mut self, pod: &Identity) {
-        self.held.entry(pod.workload.clone()).or_default().push(pod.uid.clone());
+        self.held.entry(pod.workload.clone()).or_default().insert(pod.uid.clone());
     }
 }
 
 impl Tracker {
+    /// The feed has sent an event. If that is part of a replay, more may be to come.
+    pub(super) fn record_event(&mut self, feed: FeedId, now: Time) {
+        if let Some(pause) = self.pauses.holding(now)
+            && let Some(Freshness::CatchingUp(_)) = self.shared.sources.get(Source::Pods(feed))
+        {
+            pause.last_event = now;
+        }
+    }
+
     /// Tells routers of the workload's Ready Pods that are held back.
     pub(super) fn release_held(&mut self, workload: &WorkloadName, now: Time) {
         let held = self.pauses.held.remove(workload).unwrap_or_default();
@@ -125,15 +127,13 @@ impl Tracker {
     fn resume(&mut self, paused: Time, now: Time) {
         let length = now.since(paused);
         let cause: Arc<str> = format!("after a pause of {:.1} s", length.as_secs_f64()).into();
+        // A process that is short of CPU may well be paused again before its replay has ended.
+        let interrupted = self.pauses.latest.take().filter(|pause| pause.hold_ends() > paused);
+        let (withdrawn, emptied) =
+            interrupted.map(|pause| (pause.withdrawn, pause.emptied)).unwrap_or_default();
         Arc::make_mut(&mut self.shared.sources).start_catching_up(&cause, now);
-        self.pauses.latest = Some(Pause {
-            ended: now,
-            length,
-            cause,
-            last_event: now,
-            withdrawn: HashSet::new(),
-            emptied: HashSet::new(),
-        });
+        self.pauses.latest =
+            Some(Pause { ended: now, length, cause, last_event: now, withdrawn, emptied });
         self.publish_sources();
         self.shared.outputs.push_back(Output::Resumed { at: now, after: length });
 

@@ -15,7 +15,7 @@ fn held_address(pod: &Pod) -> Option<IpAddr> {
 impl Tracker {
     /// The latest state of a Pod, which was `received` a moment ago.
     pub fn handle_pod(&mut self, pod: Pod, received: Time, now: Time) {
-        self.pauses.record_event(now);
+        self.record_event(pod.feed, now);
         let uid = pod.identity.uid.clone();
         let known = self.tracked(&uid).map(Tracked::pod);
         if self.handovers.is_outdated(&pod, known) || self.declared.contains(&uid) {
