@@ -11,29 +11,9 @@ use std::{
 };
 
 use futures_util::{FutureExt, Stream, future::BoxFuture};
-use tonic::{
-    Status,
-    body::Body,
-    codegen::http::{Request, Response},
-    transport::Endpoint,
-};
-use tower::{
-    ServiceExt,
-    balance::p2c::Balance,
-    buffer::Buffer,
-    discover::Change,
-    load::{CompleteOnResponse, PendingRequestsDiscover},
-    util::BoxCloneSyncService,
-};
+use tower::discover::Change;
 
 use crate::live::LiveView;
-
-/// The calls that a [`BalancedChannel`] queues, as many as tonic's own channel does. Further
-/// callers wait for a place.
-const QUEUED_CALLS: usize = 1024;
-
-/// What a generated tonic client takes in place of a `Channel`: see [`LiveView::channel`].
-pub type BalancedChannel = BoxCloneSyncService<Request<Body>, Response<Body>, Status>;
 
 /// A [`tower::discover::Discover`] of routable addresses: see [`LiveView::discover`].
 pub struct Discovery<F> {
@@ -50,7 +30,8 @@ impl LiveView {
     /// away again when it no longer is.
     ///
     /// Nothing is queued: whenever the balancer asks, it is told how the view differs from what it
-    /// has, additions first. It never ends or fails.
+    /// has, additions first. It never ends or fails. To pass over a backend that does not accept
+    /// connections, wrap each service with [`Self::ejecting`].
     pub fn discover<S, F: FnMut(SocketAddr) -> S>(&self, make: F) -> Discovery<F> {
         Discovery {
             view: self.clone(),
@@ -59,22 +40,6 @@ impl LiveView {
             unsent: vec::IntoIter::default(),
             wake_up: next_change(self.clone()),
         }
-    }
-
-    /// Balances gRPC calls over the routable backends, as tonic's `Channel::balance_channel` does,
-    /// and holds them while there is none. `endpoint` gives the settings for one backend.
-    ///
-    /// tonic's own reads changes from a queue, and only during a call. After a quiet spell it can
-    /// send a call to a backend whose removal is still in that queue; this one cannot.
-    pub fn channel(
-        &self,
-        mut endpoint: impl FnMut(SocketAddr) -> Endpoint + Send + 'static,
-    ) -> BalancedChannel {
-        let channels = self.discover(move |address| endpoint(address).connect_lazy());
-        let loaded = PendingRequestsDiscover::new(channels, CompleteOnResponse::default());
-        let queued = Buffer::new(Balance::new(loaded), QUEUED_CALLS);
-        // With a boxed error, the compiler could not show that a caller's future is `Send`.
-        BoxCloneSyncService::new(queued.map_err(Status::from_error))
     }
 }
 

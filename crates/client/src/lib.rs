@@ -4,6 +4,9 @@
 //! the background, and tells any number of tasks where to send a request now. A tracker that
 //! has roles needs [`Credentials`]: see [`Subscription::with_credentials`].
 //!
+//! [`LiveView::attempts`], [`LiveView::channel`] and [`LiveView::ejecting`] also pass over a backend
+//! that does not accept connections, without waiting for the tracker to withdraw it.
+//!
 //! ```no_run
 //! use readyline_client::{LiveView, Scope, Subscription};
 //! use tonic::transport::Endpoint;
@@ -17,18 +20,27 @@
 //! # }
 //! ```
 
+mod attempts;
 mod balance;
+mod channel;
 mod connection;
 mod credentials;
+mod ejecting;
+mod ejections;
 mod known;
 mod live;
+mod resendable;
 mod subscription;
 #[cfg(test)]
 mod tests;
 
-pub use balance::{BalancedChannel, Discovery};
+pub use attempts::{Attempt, Attempts};
+pub use balance::Discovery;
+pub use channel::BalancedChannel;
 pub use connection::Connection;
 pub use credentials::{Credentials, CredentialsError};
+pub use ejecting::Ejecting;
 pub use live::LiveView;
 pub use readyline_proto::{WorkloadName, v1::Backend};
+pub use resendable::Resendable;
 pub use subscription::{Refused, Scope, Subscription, Update};

@@ -6,7 +6,7 @@ use std::{
     future::pending,
     iter,
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use http::Uri;
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use crate::{
     connection::Connection,
+    ejections::Ejections,
     subscription::{Refused, Subscription, Update},
 };
 
@@ -34,6 +35,7 @@ struct State {
     /// Two backends can share an address for a moment, while one of them is out of date.
     backends_by_address: BTreeMap<SocketAddr, usize>,
     routable: Arc<[SocketAddr]>,
+    ejections: Mutex<Ejections>,
     is_current: bool,
     refused: Option<Refused>,
 }
@@ -102,6 +104,16 @@ impl LiveView {
             pending().await
         }
     }
+
+    /// No update comes between the two, so nothing is recorded for an address that has left.
+    pub(crate) fn with_ejections<T>(
+        &self,
+        f: impl FnOnce(&mut Ejections, &[SocketAddr]) -> T,
+    ) -> T {
+        let state = self.state.borrow();
+        let mut ejections = state.ejections.lock().unwrap_or_else(PoisonError::into_inner);
+        f(&mut ejections, &state.routable)
+    }
 }
 
 async fn follow(mut subscription: Subscription, port: Option<&str>, sender: &watch::Sender<State>) {
@@ -164,14 +176,19 @@ impl State {
             _ => self.by_uid.insert(backend.uid.clone(), backend),
         };
         let old = known.as_ref().and_then(address);
+        let ejections = self.ejections.get_mut().unwrap_or_else(PoisonError::into_inner);
         if let Some(new) = new {
+            if old != Some(new) {
+                // The failures were those of the address's previous holder.
+                ejections.forget(new);
+            }
             *self.backends_by_address.entry(new).or_default() += 1;
         }
         if let Some(Entry::Occupied(mut count)) = old.map(|old| self.backends_by_address.entry(old))
         {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
-                count.remove();
+                ejections.forget(count.remove_entry().0);
             }
         }
         old != new

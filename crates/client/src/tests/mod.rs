@@ -1,5 +1,7 @@
 //! The client against trackers that say what the test tells them to, on real sockets.
 
+mod ejection;
+
 use std::{net::SocketAddr, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
