@@ -2,6 +2,8 @@
 //! and releases them on the first.
 
 mod proxy;
+#[cfg(test)]
+mod tests;
 
 use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -91,6 +93,10 @@ async fn main() -> anyhow::Result<()> {
     let listener = listener.with_context(|| format!("cannot listen on {}", flags.listen))?;
     tracing::info!("listening on {}", listener.local_addr()?);
     tokio::spawn(log_changes(view));
+    match serve(listener, proxy).await {}
+}
+
+async fn serve(listener: TcpListener, proxy: Arc<Proxy>) -> Infallible {
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;

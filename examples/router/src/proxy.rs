@@ -1,22 +1,20 @@
 //! What becomes of one request: it is held if need be, then sent to the next backend in turn.
+//! If none of it could be sent, it goes to another.
 
-use std::{
-    net::SocketAddr,
-    sync::atomic::{AtomicUsize, Ordering},
-    time::Duration,
-};
+use std::{error::Error, net::SocketAddr, time::Duration};
 
 use http_body_util::Either;
 use hyper::{
     HeaderMap, Request, Response, StatusCode, Uri, Version, body::Incoming, header::CONNECTION,
 };
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::legacy::{self, Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use readyline_client::LiveView;
+use readyline_client::{Attempt, LiveView, Refused, Resendable};
 use tokio::{sync::Semaphore, time::timeout};
 
+/// A lost node drops packets, so only this ends a connection attempt. It allows for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Headers about one connection, which a proxy does not pass on (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 6] =
@@ -28,10 +26,9 @@ type Failure = (StatusCode, String);
 
 pub(crate) struct Proxy {
     view: LiveView,
-    client: Client<HttpConnector, Incoming>,
+    client: Client<HttpConnector, Resendable<Incoming>>,
     places: Semaphore,
     hold_time: Duration,
-    turn: AtomicUsize,
 }
 
 impl Proxy {
@@ -42,7 +39,7 @@ impl Proxy {
         let mut client = Client::builder(TokioExecutor::new());
         let client = client.pool_timer(TokioTimer::new()).build(connector);
         let places = Semaphore::new(hold_requests.into());
-        Self { view, client, places, hold_time, turn: AtomicUsize::new(0) }
+        Self { view, client, places, hold_time }
     }
 
     pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
@@ -53,35 +50,72 @@ impl Proxy {
         })
     }
 
-    async fn forward(&self, mut request: Request<Incoming>) -> Result<Response<Body>, Failure> {
-        let backend = self.backend().await?;
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-        let uri = Uri::builder().scheme("http").authority(backend.to_string()).path_and_query(path);
-        *request.uri_mut() = uri.build().map_err(|e| (StatusCode::BAD_REQUEST, e.to_string()))?;
-        *request.version_mut() = Version::HTTP_11;
-        drop_hop_by_hop(request.headers_mut());
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        let (mut head, mut body) = request.into_parts();
+        head.version = Version::HTTP_11;
+        drop_hop_by_hop(&mut head.headers);
 
-        let mut response = self.client.request(request).await.map_err(|error| {
+        for attempt in self.hold().await? {
+            let backend = attempt.address();
+            let shared = Resendable::new(body);
+            let mut request = Request::from_parts(head.clone(), shared.clone());
+            *request.uri_mut() = uri_at(backend, &head.uri)?;
+            let error = match self.client.request(request).await {
+                Ok(mut response) => {
+                    attempt.succeeded();
+                    drop_hop_by_hop(response.headers_mut());
+                    return Ok(response.map(Either::Left));
+                }
+                Err(error) => error,
+            };
+            if error.is_connect() {
+                attempt.failed_to_connect(&error);
+            }
+            let is_unsent = is_unsent(&error);
             tracing::warn!("{backend} did not answer: {:#}", anyhow::Error::new(error));
-            (StatusCode::BAD_GATEWAY, "the backend did not answer".to_owned())
-        })?;
-        drop_hop_by_hop(response.headers_mut());
-        Ok(response.map(Either::Left))
+            match shared.into_unread() {
+                Some(unread) if is_unsent => body = unread,
+                _ => break,
+            }
+        }
+        Err((StatusCode::BAD_GATEWAY, "the backend did not answer".to_owned()))
     }
 
-    async fn backend(&self) -> Result<SocketAddr, Failure> {
-        let mut routable = self.view.routable();
-        if routable.is_empty() {
+    /// Waits until there is a backend, and returns those to try.
+    async fn hold(&self) -> Result<impl Iterator<Item = Attempt>, Failure> {
+        let mut attempts = self.view.attempts();
+        let mut first = attempts.next();
+        if first.is_none() {
             let unavailable = |cause: &str| (StatusCode::SERVICE_UNAVAILABLE, cause.to_owned());
             let _place =
                 self.places.try_acquire().map_err(|_| unavailable("too many requests are held"))?;
-            routable = timeout(self.hold_time, self.view.wait())
+            let wait = async {
+                while first.is_none() {
+                    self.view.wait().await?;
+                    first = attempts.next();
+                }
+                Ok::<_, Refused>(())
+            };
+            timeout(self.hold_time, wait)
                 .await
                 .map_err(|_| (StatusCode::GATEWAY_TIMEOUT, "no backend turned ready".to_owned()))?
                 .map_err(|_| unavailable("the tracker refused the router"))?;
         }
-        Ok(routable[self.turn.fetch_add(1, Ordering::Relaxed) % routable.len()])
+        Ok(first.into_iter().chain(attempts))
     }
+}
+
+fn uri_at(backend: SocketAddr, original: &Uri) -> Result<Uri, Failure> {
+    let path = original.path_and_query().map_or("/", |path| path.as_str());
+    let uri = Uri::builder().scheme("http").authority(backend.to_string()).path_and_query(path);
+    uri.build().map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
+}
+
+/// Whether no byte was written. hyper cancels a request whose connection closes before its turn.
+/// If that was a pooled one, hyper-util first tries another connection to the same backend.
+fn is_unsent(error: &legacy::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<hyper::Error>());
+    error.is_connect() || cause.is_some_and(hyper::Error::is_canceled)
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
