@@ -23,8 +23,11 @@ spec:
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after
       expression: object.metadata.?annotations.orValue({})
+    # The component that marks lost nodes grants this, and its own policy then confines the status.
+    - name: mayMark
+      expression: authorizer.group('readyline.dev').resource('marks').namespace(request.namespace).check('create').allowed()
   validations:
-    - expression: object.status == oldObject.status && object.spec == oldObject.spec
+    - expression: object.spec == oldObject.spec && (object.status == oldObject.status || variables.mayMark)
       message: the tracker may not change a Pod's status or spec
       reason: Forbidden
     - expression: >-

@@ -1,4 +1,4 @@
-# On its own this right could forge a Pod's Ready and its addresses. policy.yaml confines it.
+# On its own the first right could forge a Pod's Ready and its addresses. policy.yaml confines it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,6 +9,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # No such resource exists. It tells the policy of marks to leave the annotation to this component's policy.
+  - apiGroups: [readyline.dev]
+    resources: [nudges]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,32 @@
+# On its own the first right could forge a Pod's Ready and its addresses. policy.yaml confines it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: readyline-mark
+  labels:
+    app.kubernetes.io/part-of: readyline
+rules:
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # No such resource exists. It tells the policy of nudges to leave Ready to this component's policy.
+  - apiGroups: [readyline.dev]
+    resources: [marks]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: readyline-mark
+  labels:
+    app.kubernetes.io/part-of: readyline
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: readyline-mark
+subjects:
+  - kind: ServiceAccount
+    name: backend-tracker

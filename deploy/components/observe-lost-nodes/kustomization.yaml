@@ -1,0 +1,12 @@
+# Reports the Pods that would be withdrawn from a node that has stopped answering. It needs no right.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+patches:
+  - target:
+      kind: Deployment
+      name: backend-tracker
+    patch: |-
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --lost-nodes=observe
