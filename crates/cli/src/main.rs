@@ -6,6 +6,7 @@ mod changes;
 mod demo;
 mod explicit_flags;
 mod history;
+mod nodes;
 mod output;
 mod planning;
 mod print;

@@ -8,12 +8,13 @@ use readyline_proto::{
 };
 
 use crate::{
+    nodes::print_nodes,
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
     watch::STALE,
 };
 
-/// List workloads, with how many of their backends are routable (of which early) or waiting, and the objects that the tracker cannot read or serve
+/// List workloads, with how many of their backends are routable (of which early) or waiting, the objects that the tracker cannot read or serve, and the nodes that do not answer
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  readyline status -n shop")]
 pub(crate) struct Status {
@@ -44,6 +45,7 @@ impl Status {
             (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
             (all.nudging, all.nodes_ignoring_nudges) = (page.nudging, page.nodes_ignoring_nudges);
             (all.problems, all.problem_count) = (page.problems, page.problem_count);
+            all.lost_nodes = all.lost_nodes.take().or(page.lost_nodes);
             Ok(page.next_page_token)
         })
         .await?;
@@ -69,6 +71,10 @@ impl Status {
         }
         if matches!(self.output.output, Format::Text) && !all.problems.is_empty() {
             print_problems(&all)?;
+        }
+        if let (Format::Text, Some(nodes)) = (self.output.output, &all.lost_nodes) {
+            print::line("")?;
+            print_nodes(nodes)?;
         }
         Ok(ExitCode::SUCCESS)
     }

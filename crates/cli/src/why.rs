@@ -12,6 +12,7 @@ use readyline_proto::{
 
 use crate::{
     changes::name_and_address,
+    nodes::state_in_words,
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
     watch::STALE,
@@ -78,7 +79,7 @@ fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> 
 }
 
 fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
-    let BackendExplanation { backend, gates, blocking_gate, instance, nudge } = explanation;
+    let BackendExplanation { backend, gates, blocking_gate, instance, nudge, node } = explanation;
     let backend = backend.unwrap_or_default();
     let is_declared = backend.source() == BackendSource::Declared;
     let state = if backend.ready() { "routable" } else { "not routable" };
@@ -86,6 +87,11 @@ fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
     print::line(format_args!("{} is {state}: {}", name_and_address(&backend), backend.message))?;
     for warning in &backend.warnings {
         print::line(format_args!("  warning: {warning}"))?;
+    }
+    if let Some(node) = node {
+        let (state, age) = (state_in_words(node.state()), print::age(node.silence_time.as_ref()));
+        print::line(format_args!("  node: {} ({state}) has not answered for {age}", node.node))?;
+        print::line(format_args!("  {}", node.message))?;
     }
     if let Some(nudge) = nudge {
         print::line(format_args!("  nudge: {}", nudge.message))?;

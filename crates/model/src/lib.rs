@@ -8,6 +8,7 @@
 
 pub mod address;
 pub mod annotations;
+pub mod conditions;
 pub mod container;
 pub mod gate;
 pub mod labels;

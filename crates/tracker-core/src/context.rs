@@ -5,8 +5,8 @@ use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 use readyline_proto::WorkloadName;
 
 use super::{
-    BackendView, FeedId, Freshness, Gate, Identity, NudgeEffect, Source, Sources, Startup, Time,
-    Uid,
+    BackendView, FeedId, Freshness, Gate, Heartbeat, Identity, NodeEvent, NudgeEffect, Source,
+    Sources, Startup, Time, Uid,
     budget::{Budgets, Claim},
     nudge::{Nodes, Queue, Ticket},
     pace::RetryKind,
@@ -43,6 +43,9 @@ pub enum Output {
     Nudged(Arc<Identity>, NudgeEffect),
     /// These are now the nodes on which nudges bring nothing.
     IgnoringNudges(Vec<Arc<str>>),
+    /// Send these, and hand each back with its reply.
+    Heartbeats(Vec<Heartbeat>),
+    Node(NodeEvent),
     /// The freshness of a source has changed. It follows the changes that made the source current.
     Sources(Arc<Sources>),
     /// The process runs again `after` a pause. Each source must show that it has caught up.
@@ -104,7 +107,7 @@ impl<'a> Context<'a> {
 
     /// Whether changes to declared backends are known to be on their way.
     pub(crate) fn is_store_catching_up(&self) -> bool {
-        matches!(self.shared.sources.get(Source::Store), Some(Freshness::CatchingUp(_)))
+        self.shared.sources.is_catching_up(Source::Store)
     }
 
     /// `None` if the backend has no address.

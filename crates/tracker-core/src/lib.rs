@@ -13,6 +13,7 @@ mod budget;
 mod check;
 mod context;
 mod declared;
+mod lost;
 mod messages;
 mod nudge;
 mod outcome;
@@ -33,6 +34,10 @@ pub use budget::Budgets;
 use context::Context;
 pub use context::{Output, ProbeId, ProbeOrder};
 pub use declared::{Declaration, Report};
+pub use lost::{
+    Guard, Heartbeat, Loss, LossOutcome, LostNodesMode, LostNodesSettings, MarkOrder, MarkProgress,
+    MarkResult, NodeCounts, NodeEvent, NodeReport, NodeState, NodeView, PodOnNode, Reply,
+};
 pub use nudge::{NudgeEffect, NudgeOrder, NudgeProgress, NudgeResponse, NudgeValue, NudgeView};
 pub use outcome::{Failure, Outcome};
 pub use plan::{Action, Gate, HttpGet, Plan, Protocol};

@@ -51,6 +51,8 @@ impl fmt::Display for BackendView {
                 "it is being deleted; it can still finish requests"
             }
             Reason::Terminating => "it is being deleted",
+            Reason::NodeLost if *detail == Some(Detail::Marked) => "its node was lost",
+            Reason::NodeLost => "its node has stopped answering",
             Reason::Finished => "it has finished",
             Reason::Removed => "removed",
             Reason::Unspecified => "",
@@ -81,6 +83,7 @@ impl fmt::Display for Detail {
                 "by its start time the kubelet could already have killed the container; if it has only just started, compare the clocks of its node and the tracker"
             }
             Self::SharedAddress => "another Pod has the same address, so a probe proves nothing",
+            Self::Marked => "a tracker has set its Ready to false, which only its kubelet can undo",
             Self::LinkLocal => "its address is one that the tracker never dials",
         })
     }

@@ -191,6 +191,16 @@ impl Sources {
         self.by_source.get(&Source::Pods(feed))?.namespace.as_deref()
     }
 
+    pub(crate) fn is_catching_up(&self, source: Source) -> bool {
+        matches!(self.get(source), Some(Freshness::CatchingUp(_)))
+    }
+
+    /// Whether a Pod that the tracker knows may have changed. A forbidden feed has given it none.
+    pub(crate) fn has_stale_pods(&self) -> bool {
+        self.feeds(None)
+            .any(|(_, own)| !matches!(own, Freshness::Current | Freshness::Forbidden(_)))
+    }
+
     pub fn has_current_feed(&self) -> bool {
         self.feeds(None).any(|(_, freshness)| freshness.is_current())
     }

@@ -224,6 +224,7 @@ impl World {
                 Output::Nudged(_, effect) => self.effects.push(effect),
                 Output::IgnoringNudges(nodes) => self.ignoring = nodes,
                 Output::Sources(_) | Output::Resumed { .. } => {}
+                Output::Heartbeats(_) | Output::Node(_) => unreachable!("it watches no nodes"),
                 Output::Cancel(_) => self.cancelled += 1,
                 Output::Updated(view) | Output::Removed(view) => self.views.push(view),
                 Output::Unsettled(workload) => {
@@ -301,6 +302,8 @@ pub fn pod(uid: &str) -> Pod {
         dialable: true,
         has_unknown_port: false,
         is_partly_read: false,
+        host_network: false,
+        is_marked: false,
         terminating: false,
         finished: false,
         ready: ReadyCondition::False(Some(0)),

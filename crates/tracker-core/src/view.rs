@@ -7,7 +7,7 @@ use readyline_proto::{
     v1::{BackendSource, GateState, Port, Reason},
 };
 
-use super::{Gate, NudgeView, Outcome, Time};
+use super::{Gate, NudgeView, Outcome, PodOnNode, Time};
 
 /// A Pod's UID, or a declared backend's.
 pub type Uid = Arc<str>;
@@ -96,6 +96,8 @@ pub enum Detail {
     /// A startup probe is left to the kubelet, for either of these causes.
     Restarted,
     PastEarliestKill,
+    /// A tracker has set its Ready to false.
+    Marked,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,6 +120,7 @@ pub struct Explanation {
     /// A declared backend's, if it has one.
     pub instance: String,
     pub nudge: Option<NudgeView>,
+    pub node: Option<PodOnNode>,
 }
 
 #[derive(Debug)]

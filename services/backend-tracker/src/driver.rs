@@ -1,13 +1,13 @@
-//! The one task that owns the core: it feeds it events and the time, runs the probes and nudges
-//! that it orders, and hands its changes to the hub. It waits on nothing else.
+//! The one task that owns the core: it feeds it events and the time, runs the probes, heartbeats
+//! and writes that it orders, and hands its changes to the hub. It waits on nothing else.
 
 use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use readyline_serve::Pending;
 use readyline_tracker_core::{
-    NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Sources, Startup, Time,
-    Tracker,
+    Heartbeat, MarkOrder, NudgeOrder, NudgeResponse, Outcome, Output, ProbeId, ProbeOrder, Reply,
+    Sources, Startup, Time, Tracker,
 };
 use tokio::{
     sync::mpsc,
@@ -17,8 +17,8 @@ use tokio::{
 
 use crate::{
     clock::Clock,
-    outlet::{Hub, NudgeOutcome, Nudger, Question},
-    probe::Prober,
+    outlet::{Hub, PodWriter, Question, WriteOutcome},
+    probe::{Heartbeats, Prober},
     registry::Registrations,
     source::{Input, Resumptions},
     tasks::output_unless_cancelled,
@@ -36,7 +36,9 @@ pub(crate) struct Driver {
     pub(crate) hub: Hub,
     pub(crate) prober: Arc<Prober>,
     pub(crate) registrations: Registrations,
-    pub(crate) nudger: Option<Nudger>,
+    pub(crate) nudger: Option<PodWriter<NudgeOrder>>,
+    pub(crate) marker: Option<PodWriter<MarkOrder>>,
+    pub(crate) heartbeats: Option<Heartbeats>,
     pub(crate) startups: mpsc::Sender<Startup>,
     /// Each is dropped once it has happened, which tells health checks.
     pub(crate) first_list: Option<Pending>,
@@ -55,7 +57,7 @@ pub(crate) struct Work {
 }
 
 impl Driver {
-    /// Runs until every sender of `inputs` is gone.
+    /// Runs until every sender of `inputs` is gone, or the thread of heartbeats is.
     pub(crate) async fn run(
         mut self,
         mut inputs: mpsc::Receiver<Input>,
@@ -84,9 +86,17 @@ impl Driver {
                     (Ok(planned), now) => self.tracker.handle_plan(&spec, &planned, now),
                     (Err(pause), now) => self.tracker.handle_no_plan(&spec, pause, now),
                 },
-                Some(ended) = OptionFuture::from(self.nudger.as_mut().map(Nudger::next)) => {
+                Some(ended) = OptionFuture::from(self.nudger.as_mut().map(PodWriter::next)) => {
                     let now = self.begin_turn();
                     ended.into_iter().for_each(|(order, outcome)| self.nudged(&order, &outcome, now));
+                }
+                Some(ended) = OptionFuture::from(self.marker.as_mut().map(PodWriter::next)) => {
+                    let now = self.begin_turn();
+                    ended.into_iter().for_each(|(order, outcome)| self.marked(&order, &outcome, now));
+                }
+                Some(replies) = OptionFuture::from(self.heartbeats.as_mut().map(Heartbeats::next)) => {
+                    let Some(replies) = replies else { return };
+                    self.replied(&replies);
                 }
                 input = inputs.recv() => match input {
                     Some(input) => self.handle(input),
@@ -149,9 +159,15 @@ impl Driver {
     }
 
     fn answer(&self, question: Question) {
-        let Question { workload, after, limit, reply } = question;
-        let page = self.tracker.explain(&workload, &after, self.clock.now()).take(limit);
-        _ = reply.send(page.collect());
+        let now = self.clock.now();
+        match question {
+            Question::Backends { workload, after, limit, reply } => {
+                _ = reply.send(self.tracker.explain(&workload, &after, now).take(limit).collect());
+            }
+            Question::Nodes { limit, reply } => {
+                _ = reply.send(self.tracker.report_nodes(limit, now))
+            }
+        }
     }
 
     fn publish_sources(&mut self, sources: Arc<Sources>) {
@@ -185,6 +201,16 @@ impl Driver {
                     });
                 }
                 Output::IgnoringNudges(nodes) => self.announce_nodes(nodes),
+                Output::Heartbeats(batch) => {
+                    if let Some(heartbeats) = &self.heartbeats {
+                        heartbeats.send(batch);
+                    }
+                }
+                Output::Node(event) => {
+                    if let Some(metrics) = &mut self.telemetry.nodes {
+                        metrics.record(event);
+                    }
+                }
                 Output::Sources(sources) => self.publish_sources(sources),
                 Output::Resumed { at, after } => {
                     let seconds = after.as_secs_f64();
@@ -200,6 +226,12 @@ impl Driver {
             && let Some(order) = self.tracker.poll_nudge(self.clock.now())
         {
             nudger.send(order);
+        }
+        while let Some(marker) = self.marker.as_mut().filter(|_| self.tracker.has_marks_due())
+            && marker.has_room()
+            && let Some(order) = self.tracker.poll_mark(self.clock.now())
+        {
+            marker.send(order);
         }
         self.telemetry.finish_turn(&self.tracker);
         // No plan is of use until a list is complete, and fetching them would slow the first one.
@@ -225,12 +257,25 @@ impl Driver {
         self.work.probes_by_id.insert(id, task);
     }
 
-    fn nudged(&mut self, order: &NudgeOrder, outcome: &NudgeOutcome, now: Time) {
+    fn nudged(&mut self, order: &NudgeOrder, outcome: &WriteOutcome, now: Time) {
         self.telemetry.nudges.written(outcome);
-        if matches!(outcome, NudgeOutcome::Refused(_) | NudgeOutcome::Failed(_)) {
+        if matches!(outcome, WriteOutcome::Refused(_) | WriteOutcome::Failed(_)) {
             self.hub.count_nudges(&order.identity.workload, |counts| counts.failed += 1);
         }
         self.tracker.handle_nudged(order, outcome.failure().map(Arc::from), now);
+    }
+
+    fn replied(&mut self, replies: &[(Heartbeat, Reply)]) {
+        let now = self.begin_turn();
+        self.telemetry.nodes.iter().for_each(|metrics| metrics.replied(replies));
+        for (heartbeat, reply) in replies {
+            self.tracker.handle_reply(heartbeat, *reply, now);
+        }
+    }
+
+    fn marked(&mut self, order: &MarkOrder, outcome: &WriteOutcome, now: Time) {
+        self.telemetry.nodes.iter().for_each(|metrics| metrics.marked(outcome));
+        self.tracker.handle_marked(order, outcome.into(), now);
     }
 
     /// `nodes` are in order.

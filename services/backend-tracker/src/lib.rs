@@ -11,6 +11,7 @@
 mod clock;
 mod driver;
 mod kubernetes;
+mod lost_node_options;
 mod options;
 mod outlet;
 mod plan_traces;
@@ -27,15 +28,15 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use readyline_serve::{Channel, DeclaredCidrs, Drain, Health, Server};
-use readyline_tracker_core::{Budgets, FIRST_LIST, FIRST_SYNC, Sources, Tracker};
+use readyline_tracker_core::{Budgets, FIRST_LIST, FIRST_SYNC, LostNodesMode, Sources, Tracker};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     clock::Clock,
     driver::{Driver, Work},
     kubernetes::ApiServer,
-    outlet::{Ads, Hub, Nudger, QUESTION_QUEUE, SendBudget, Service, SliceWriter},
-    probe::Prober,
+    outlet::{Ads, Hub, PodWriter, QUESTION_QUEUE, SendBudget, Service, SliceWriter},
+    probe::{Heartbeats, Prober},
     problems::Problems,
     registry::{Registrations, Registry, STARTUP_QUEUE},
     source::{
@@ -56,6 +57,9 @@ pub enum TrackerError {
     /// There is neither a usable kubeconfig nor a cluster around the process.
     #[error("--kubernetes found no cluster; name a kubeconfig in KUBECONFIG")]
     Cluster(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The system refused a thread, or what it needs to wait on sockets.
+    #[error("cannot start the thread that sends heartbeats")]
+    Heartbeats(#[source] std::io::Error),
     /// A task ended that the tracker cannot do without.
     #[error("an essential task of the tracker died")]
     TaskDied,
@@ -119,15 +123,23 @@ impl BackendTracker {
             (Registry::new(store.clone()), mpsc::channel(STARTUP_QUEUE));
         let budgets = Budgets::new(options.refused_budget, options.request_budget);
         let resumptions = Resumptions::default();
+        let (lost_nodes, marks) =
+            (options.lost.settings(), options.lost.mode() == Some(LostNodesMode::Mark));
+        announce(options);
         let driver = Driver {
             tracker: Tracker::new(sources, budgets, options.early_routing.into())
-                .nudging(options.nudge_kubelet),
+                .nudging(options.nudge_kubelet)
+                .watching_nodes(lost_nodes),
             clock,
             hub: hub.clone(),
             prober: Arc::new(Prober::new()?),
             registrations: Registrations::new(registry.clone()),
             nudger: (cluster.clone().filter(|_| options.nudge_kubelet))
-                .map(|cluster| Nudger::new(cluster, options.nudge_writes)),
+                .map(|cluster| PodWriter::new(cluster, options.nudge_writes)),
+            marker: (cluster.clone().filter(|_| marks))
+                .map(|cluster| PodWriter::new(cluster, options.lost.mark_writes)),
+            heartbeats: (lost_nodes.map(|_| Heartbeats::start()).transpose())
+                .map_err(TrackerError::Heartbeats)?,
             startups,
             first_list,
             first_sync,
@@ -194,5 +206,23 @@ impl BackendTracker {
             writer.join_next().await;
         }
         outcome
+    }
+}
+
+/// Logs what the tracker does beyond reading.
+fn announce(options: &TrackerOptions) {
+    if options.nudge_kubelet {
+        tracing::info!("nudging kubelets, at most {} times a second", options.nudge_writes);
+    }
+    if let Some(settings) = options.lost.settings() {
+        let after = humantime::format_duration(settings.lost_after);
+        let what = match settings.mode {
+            LostNodesMode::Observe => "reported",
+            LostNodesMode::Withdraw => "withdrawn",
+            LostNodesMode::Mark => "withdrawn and marked not Ready",
+        };
+        tracing::info!(
+            "sending heartbeats; the Pods of a node that is silent for {after} are {what}"
+        );
     }
 }

@@ -6,6 +6,7 @@ use readyline_proto::parse_namespace;
 use readyline_tracker_core::EarlyRouting;
 
 use crate::{
+    lost_node_options::LostNodeOptions,
     outlet::{DEFAULT_BUDGET_MIB, SliceOptions},
     source::pods::Pods,
 };
@@ -103,6 +104,9 @@ pub struct TrackerOptions {
         value_parser = clap::value_parser!(u32).range(1..)
     )]
     pub(crate) send_budget_mib: u32,
+
+    #[command(flatten)]
+    pub(crate) lost: LostNodeOptions,
 
     #[command(flatten)]
     pub(crate) slices: SliceOptions,

@@ -104,6 +104,11 @@ impl Tracked {
         matches!(self.stage, Stage::Starting | Stage::Early(_) | Stage::Withdrawn { .. })
     }
 
+    /// Whether it may be sent heartbeats, and an answer would come from its own node.
+    pub(crate) fn speaks_for_its_node(&self) -> bool {
+        self.pod.dialable && (!self.shares_address || self.pod.host_network)
+    }
+
     /// A Pod that has been withdrawn has no use for one until it has a new instance.
     pub(crate) fn needs_plan(&self) -> bool {
         matches!(self.stage, Stage::Starting | Stage::Early(_)) && !self.pod.is_partly_read

@@ -27,6 +27,10 @@ pub struct Pod {
     pub has_unknown_port: bool,
     /// Some of it could not be read. Its addresses, ports and Ready could, and nothing else counts.
     pub is_partly_read: bool,
+    /// It has its node's address, as other Pods of that node may.
+    pub host_network: bool,
+    /// Its Ready is false with the reason that a tracker gives the Pods of a lost node.
+    pub is_marked: bool,
     pub terminating: bool,
     /// Its phase is Succeeded or Failed.
     pub finished: bool,

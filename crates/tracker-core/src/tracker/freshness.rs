@@ -72,6 +72,7 @@ impl Tracker {
     }
 
     pub(super) fn publish_sources(&mut self) {
+        self.update_node_staleness();
         self.shared.outputs.push_back(Output::Sources(self.shared.sources.clone()));
     }
 }

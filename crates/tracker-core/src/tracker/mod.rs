@@ -3,6 +3,7 @@
 mod declarations;
 mod freshness;
 mod handover;
+mod lost_nodes;
 mod nudges;
 mod pause;
 mod pods;
@@ -19,9 +20,13 @@ use readyline_proto::{WorkloadName, v1::Reason};
 pub use self::handover::Departure;
 use self::{handover::Handovers, pause::Pauses};
 use super::{
-    BackendView, Budgets, Context, Explanation, FeedId, Freshness, GateView, Identity, Outcome,
-    Output, ProbeOrder, Source, Sources, Status, Time, Uid, context::Shared, declared::Declared,
-    pod, specs::Specs,
+    BackendView, Budgets, Context, Explanation, FeedId, GateView, Identity, Outcome, Output,
+    ProbeOrder, Source, Sources, Status, Time, Uid,
+    context::Shared,
+    declared::Declared,
+    lost::{Exit, LostNodes},
+    pod,
+    specs::Specs,
 };
 
 /// What becomes of a Pod whose gates have all passed before it is Ready.
@@ -46,6 +51,8 @@ pub struct Tracker {
     declared: BTreeSet<Uid>,
     handovers: Handovers,
     pauses: Pauses,
+    /// `None` with `--lost-nodes off`.
+    lost_nodes: Option<Box<LostNodes>>,
     /// At most one entry for each backend.
     timers: BTreeSet<(Time, Uid)>,
     specs: Specs,
@@ -99,6 +106,7 @@ impl Tracker {
             declared: BTreeSet::new(),
             handovers: Handovers::default(),
             pauses: Pauses::default(),
+            lost_nodes: None,
             timers: BTreeSet::new(),
             specs: Specs::default(),
             has_listed_declarations: false,
@@ -127,6 +135,7 @@ impl Tracker {
     pub fn handle_timeout(&mut self, now: Time) {
         self.specs.queue_retries(now);
         self.end_handovers(now);
+        self.tick_nodes(now);
         if self.shared.nodes.sweep(now) {
             self.shared.announce_nodes();
         }
@@ -142,6 +151,7 @@ impl Tracker {
             self.specs.next_retry(),
             self.handovers.next_deadline(),
             self.shared.nodes.next_sweep(),
+            self.lost_nodes.as_ref().and_then(|lost| lost.next_tick()),
         ]
         .into_iter()
         .flatten()
@@ -149,7 +159,8 @@ impl Tracker {
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
-        self.shared.outputs.pop_front()
+        let node_event = || self.lost_nodes.as_mut()?.poll_event().map(Output::Node);
+        self.shared.outputs.pop_front().or_else(node_event)
     }
 
     /// See [`Budgets::demand`].
@@ -186,7 +197,9 @@ impl Tracker {
                     (tracked.explain(now), String::new(), tracked.explain_nudges(is_stale, now))
                 }
             };
-            Some(Explanation { view: backend.published.clone()?, gates, instance, nudge })
+            let view = backend.published.clone()?;
+            let node = self.lost_nodes.as_ref().and_then(|lost| lost.explain(&view.identity, now));
+            Some(Explanation { view, gates, instance, nudge, node })
         })
     }
 
@@ -215,6 +228,9 @@ impl Tracker {
             Rules::Pod(tracked) => {
                 tracked.stop(cx);
                 self.unready_pods.remove(&(tracked.pod().feed, uid.clone()));
+                if let (Some(lost), Some(view)) = (&mut self.lost_nodes, &published) {
+                    lost.remove(&view.identity, Exit::Gone, now);
+                }
             }
         }
         if let Some(deadline) = deadline {
@@ -251,13 +267,17 @@ impl Tracker {
             }
             Rules::Pod(tracked) => {
                 let (deadline, is_stale) = (tracked.advance(cx), cx.is_stale(tracked.pod().feed));
-                let status = tracked.status(is_stale, now);
-                let freshness = self.shared.sources.get(Source::Pods(tracked.pod().feed));
-                if matches!(freshness, Some(Freshness::CatchingUp(_)))
+                let mut status = tracked.status(is_stale, now);
+                let published = backend.published.as_deref();
+                if self.shared.sources.is_catching_up(Source::Pods(tracked.pod().feed))
                     && status.is_ready()
                     && !was_ready
+                    && !published.is_some_and(lost_nodes::is_member)
                 {
                     held_until = self.pauses.hold_ends(&identity, now);
+                }
+                if let Some(lost) = self.lost_nodes.as_mut().filter(|_| held_until.is_none()) {
+                    status = lost_nodes::overrule(lost, tracked, published, status, now);
                 }
                 (held_until.or(deadline), status, false)
             }
@@ -286,13 +306,19 @@ impl Tracker {
     }
 
     /// Routers are about to be told of a change. Before the last backend is withdrawn, they hear
-    /// of any replacement that was held back after a pause.
+    /// of any replacement that was held back after a pause, or else of the Pods on lost nodes.
     fn count_routable(&mut self, backend: &Identity, was: bool, is: bool, now: Time) {
         let name = &backend.workload;
         let Some(workload) = self.by_workload.get_mut(name).filter(|_| was != is) else { return };
         workload.routable = workload.routable + usize::from(is) - usize::from(was);
         if workload.routable == 0 {
             self.release_held(name, now);
+        }
+        if let (Some(lost), Some(workload)) = (&mut self.lost_nodes, self.by_workload.get(name)) {
+            lost.record_routable(name, workload.routable);
+            if workload.routable == 0 {
+                self.publish_node_changes(now);
+            }
         }
         if was {
             let is_empty = self.by_workload.get(name).is_none_or(|own| own.routable == 0);
@@ -310,6 +336,7 @@ impl Tracker {
             && self.declared.is_empty()
             && self.timers.is_empty()
             && self.queued_nudges() == 0
+            && self.lost_nodes.as_ref().is_none_or(|lost| lost.is_empty())
             && self.shared.budgets.is_unclaimed()
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use readyline_proto::WorkloadName;
 
 use super::{Rules, Tracker};
-use crate::{Context, FeedId, Freshness, Identity, Output, Source, Time, Uid};
+use crate::{Context, FeedId, Identity, Output, Source, Time, Uid};
 
 /// With nothing else to do the tracker still wakes this often, or it could miss a pause.
 const WAKE_INTERVAL: Duration = Duration::from_millis(500);
@@ -89,7 +89,7 @@ impl Tracker {
     /// The feed has sent an event. If that is part of a replay, more may be to come.
     pub(super) fn record_event(&mut self, feed: FeedId, now: Time) {
         if let Some(pause) = self.pauses.holding(now)
-            && let Some(Freshness::CatchingUp(_)) = self.shared.sources.get(Source::Pods(feed))
+            && self.shared.sources.is_catching_up(Source::Pods(feed))
         {
             pause.last_event = now;
         }

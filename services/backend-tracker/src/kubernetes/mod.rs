@@ -27,6 +27,9 @@ pub(crate) use self::{
     watch_health::WatchHealth,
 };
 
+/// The name under which the tracker records Events.
+pub(crate) const EVENT_CONTROLLER: &str = "readyline.dev/backend-tracker";
+
 /// What to watch: each of `namespaces` or, if none is named, `None` for all.
 pub(crate) fn each_or_all(namespaces: &[String]) -> impl Iterator<Item = Option<String>> {
     let all = namespaces.is_empty().then_some(None);

@@ -11,6 +11,7 @@ use readyline_tracker_core::{
     BackendView, Explanation, GateView, NudgeProgress, NudgeResponse, NudgeView, Outcome, Time,
 };
 
+use super::encode_nodes::pod_node;
 use crate::clock::Clock;
 
 pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
@@ -36,13 +37,14 @@ pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
 }
 
 pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExplanation {
-    let Explanation { view, gates, instance, nudge } = explanation;
+    let Explanation { view, gates, instance, nudge, node } = explanation;
     BackendExplanation {
         backend: Some(backend(view, clock)),
         gates: gates.iter().map(|gate| gate_status(gate, clock)).collect(),
         instance: instance.clone(),
         blocking_gate: view.status.gate.as_ref().map(|gate| gate.id.clone()).unwrap_or_default(),
         nudge: nudge.as_ref().map(nudge_status),
+        node: node.as_ref().map(|node| pod_node(node, clock)),
     }
 }
 
@@ -103,6 +105,6 @@ fn counts_as(outcome: Outcome) -> ProbeOutcome {
     }
 }
 
-fn timestamp(time: Time, clock: Clock) -> Option<Timestamp> {
+pub(super) fn timestamp(time: Time, clock: Clock) -> Option<Timestamp> {
     Some(to_timestamp(clock.wall_time_of(time)))
 }

@@ -1,9 +1,12 @@
 //! How the core's verdicts reach routers: a hub that holds the latest state, and the outlets
-//! that read from it. The nudger reaches the routers that read only Kubernetes.
+//! that read from it. Nudges and marks reach the routers that read only Kubernetes.
 
 mod encode;
+mod encode_nodes;
 mod hub;
-mod nudger;
+mod mark;
+mod nudge;
+mod pod_writer;
 mod scope;
 mod send;
 mod service;
@@ -15,7 +18,7 @@ mod tests;
 mod xds;
 
 pub(crate) use hub::Hub;
-pub(crate) use nudger::{NudgeOutcome, Nudger};
+pub(crate) use pod_writer::{PodWriter, WriteOutcome};
 pub(crate) use send::{DEFAULT_BUDGET_MIB, SendBudget};
 pub(crate) use service::{QUESTION_QUEUE, Question, Service};
 pub(crate) use slices::{SliceOptions, SliceWriter};

@@ -11,12 +11,13 @@ use readyline_proto::{
     },
 };
 use readyline_serve::{Caller, Quota, invalid_argument};
-use readyline_tracker_core::Explanation;
+use readyline_tracker_core::{Explanation, NodeReport};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
 use super::{
     encode,
+    encode_nodes::lost_nodes,
     hub::{Hub, Refusal},
     scope::Scope,
     send::{Account, Budgeted, Streamed, streamed},
@@ -29,16 +30,22 @@ const MAX_STREAMS: usize = 50_000;
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 const MAX_PROBLEMS: usize = 100;
+const MAX_NODES: usize = 100;
 /// Further callers wait for room.
 pub(crate) const QUESTION_QUEUE: usize = 16;
 
-/// Asks the driver for up to `limit` backends whose UID follows `after`, with their gates.
+/// What only the driver can answer.
 #[derive(Debug)]
-pub(crate) struct Question {
-    pub(crate) workload: WorkloadName,
-    pub(crate) after: String,
-    pub(crate) limit: usize,
-    pub(crate) reply: oneshot::Sender<Vec<Explanation>>,
+pub(crate) enum Question {
+    /// Up to `limit` backends whose UID follows `after`, with their gates.
+    Backends {
+        workload: WorkloadName,
+        after: String,
+        limit: usize,
+        reply: oneshot::Sender<Vec<Explanation>>,
+    },
+    /// Up to `limit` of the nodes that do not answer, and as many verdicts.
+    Nodes { limit: usize, reply: oneshot::Sender<Option<NodeReport>> },
 }
 
 #[derive(Debug)]
@@ -67,6 +74,15 @@ impl Service {
             streams: Quota::new(MAX_STREAMS, "streams of backends"),
             nudging,
         }
+    }
+
+    async fn ask<T>(
+        &self,
+        question: impl FnOnce(oneshot::Sender<T>) -> Question,
+    ) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.questions.send(question(reply)).await.map_err(|_| Refusal::Draining)?;
+        answer.await.map_err(|_| Refusal::Draining)
     }
 
     pub(crate) fn into_server(self) -> Budgeted<BackendTrackerServer<Self>> {
@@ -108,11 +124,9 @@ impl BackendTracker for Service {
         let stale = self.hub.is_stale(&Scope::Workload(workload.clone()))?;
 
         // One more than a page shows whether there is another.
-        let (reply, answer) = oneshot::channel();
-        let question =
-            Question { workload, after: request.page_token, limit: page_size + 1, reply };
-        self.questions.send(question).await.map_err(|_| Refusal::Draining)?;
-        let mut page = answer.await.map_err(|_| Refusal::Draining)?;
+        let (after, limit) = (request.page_token, page_size + 1);
+        let mut page =
+            self.ask(|reply| Question::Backends { workload, after, limit, reply }).await?;
         let next_page_token =
             end_page(&mut page, page_size, |last| last.view.identity.uid.to_string());
         Ok(Response::new(ExplainWorkloadResponse {
@@ -140,7 +154,15 @@ impl BackendTracker for Service {
         let mut workloads = self.hub.workloads(&scope, after.as_ref(), size + 1);
         let next_page_token = end_page(&mut workloads, size, |last| last.workload.clone());
         let (problems, problem_count) = self.problems.list(scope.namespace(), MAX_PROBLEMS);
+        // Nodes are in no namespace, so only a caller who may read all learns of them.
+        let nodes = match (&scope, after) {
+            (Scope::Everything, None) => {
+                self.ask(|reply| Question::Nodes { limit: MAX_NODES, reply }).await?
+            }
+            _ => None,
+        };
         Ok(Response::new(ListWorkloadsResponse {
+            lost_nodes: nodes.map(|report| lost_nodes(&report, self.clock)),
             problems,
             problem_count: i32::try_from(problem_count).unwrap_or(i32::MAX),
             workloads,
@@ -148,7 +170,6 @@ impl BackendTracker for Service {
             stale,
             stale_reason: self.hub.stale_reason(stale),
             nudging: self.nudging,
-            // Nodes are in no namespace, so only a caller who may read all learns of them.
             nodes_ignoring_nudges: match scope {
                 Scope::Everything => self.hub.nodes_ignoring_nudges(),
                 _ => Vec::new(),

@@ -1,6 +1,6 @@
 //! One probe's connection: dialling it, and speaking HTTP on it for as long as the probe lasts.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, time::Duration};
 
 use futures_util::future::Either;
 use hyper::{
@@ -36,16 +36,38 @@ const LOCAL_SHORTAGES: [Errno; 7] = [
     Errno::ADDRINUSE,
 ];
 
-pub(super) async fn dial(address: SocketAddr, deadline: Instant) -> Result<TcpStream, Outcome> {
-    let connected = connect(address, deadline).await.map_err(|error| classify(&error))?;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Handshake {
+    Full,
+    /// Linux holds the last ACK back, and dropping the socket sends a reset in its place. So the
+    /// application never sees the connection, and no port lingers on either side.
+    Half,
+}
+
+pub(super) async fn dial(
+    address: SocketAddr,
+    handshake: Handshake,
+    deadline: Instant,
+) -> Result<TcpStream, Outcome> {
+    let connected =
+        connect(address, handshake, deadline).await.map_err(|error| classify(&error))?;
     refuse_self_connection(connected, address)
 }
 
 /// On the tracker's own node the kernel has the answer before `connect` returns. Asking for it at
 /// once spares most refusals a trip through the runtime.
-async fn connect(address: SocketAddr, deadline: Instant) -> io::Result<TcpStream> {
+async fn connect(
+    address: SocketAddr,
+    handshake: Handshake,
+    deadline: Instant,
+) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
+    if handshake == Handshake::Half {
+        socket.set_linger(Some(Duration::ZERO))?;
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_quickack(false)?;
+    }
     match socket.connect(&address.into()) {
         Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => return Err(error),
         _ => socket.take_error()?.map_or(Ok(()), Err)?,

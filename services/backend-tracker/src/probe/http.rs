@@ -38,12 +38,12 @@ pub(super) async fn probe(
         let socket = match first_socket.take() {
             Some(socket) => socket,
             // A refusal here follows a request that the app answered, so it is no cheap one.
-            None => {
-                connection::dial(hop.address, deadline).await.map_err(|outcome| match outcome {
+            None => connection::dial(hop.address, connection::Handshake::Full, deadline)
+                .await
+                .map_err(|outcome| match outcome {
                     Outcome::Failed(Failure::Refused) => Failure::RedirectRefused.into(),
                     outcome => outcome,
-                })?
-            }
+                })?,
         };
         let (_connection, response) =
             answered_by(deadline, exchange(socket, &hop, get, tls)).await?;

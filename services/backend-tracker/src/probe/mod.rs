@@ -4,6 +4,7 @@
 
 mod connection;
 mod grpc;
+mod heartbeat;
 mod http;
 mod request;
 #[cfg(test)]
@@ -17,6 +18,9 @@ use std::{
 
 use readyline_tracker_core::{Action, Failure, Outcome, Protocol};
 use tokio::time::{Instant, timeout_at};
+
+use self::connection::Handshake;
+pub(crate) use self::heartbeat::Heartbeats;
 
 /// Apps and meshes recognise probes by this prefix, to skip logging or authentication.
 const USER_AGENT: &str = "kube-probe/1.34";
@@ -36,7 +40,7 @@ impl Prober {
         let deadline = Instant::now() + timeout;
         let address = SocketAddr::new(ip, action.port);
         let attempt = async {
-            let socket = connection::dial(address, deadline).await?;
+            let socket = connection::dial(address, Handshake::Full, deadline).await?;
             // Boxed, since most attempts end at a refusal and need none of this state.
             match &action.protocol {
                 Protocol::Tcp => Ok(Outcome::Passed),

@@ -225,3 +225,15 @@ fn running_out_of_sockets_is_the_trackers_fault() {
         assert_eq!(connection::classify(&errno.into()), Outcome::NoSocket);
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_application_never_sees_half_a_handshake() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, deadline) = (listener.local_addr().unwrap(), Instant::now() + PATIENT);
+    for _ in 0..20 {
+        connection::dial(address, Handshake::Half, deadline).await.unwrap();
+    }
+    let whole = connection::dial(address, Handshake::Full, deadline).await.unwrap();
+    assert_eq!(listener.accept().await.unwrap().1, whole.local_addr().unwrap());
+}

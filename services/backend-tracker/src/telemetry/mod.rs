@@ -5,6 +5,8 @@
 
 mod counts;
 mod health;
+mod instruments;
+mod nodes;
 mod nudges;
 mod recorder;
 mod routers;

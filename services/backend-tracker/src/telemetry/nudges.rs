@@ -6,11 +6,11 @@ use opentelemetry::{
 };
 use readyline_tracker_core::NudgeEffect;
 
-use crate::outlet::NudgeOutcome;
+use super::instruments::{WRITE_OUTCOMES, counter_of, write_label};
+use crate::outlet::WriteOutcome;
 
 /// From a kubelet that acts at once to one that waits out a long period.
 const READY_SECONDS: [f64; 11] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
-const OUTCOMES: [&str; 4] = ["stored", "gone", "refused", "failed"];
 /// In the order of `NudgeResponse`.
 const EFFECTS: [&str; 3] = ["followed", "not_followed", "unclear"];
 
@@ -25,30 +25,24 @@ pub(crate) struct NudgeMetrics {
 
 impl NudgeMetrics {
     pub(super) fn new(meter: &Meter) -> Self {
-        let counter =
-            |name: &'static str, text: &'static str, key: &'static str, values: &[&'static str]| {
-                let counter = meter.u64_counter(name).with_description(text).build();
-                // An alert on an increase needs the series to be there before it.
-                values.iter().for_each(|&value| counter.add(0, &[KeyValue::new(key, value)]));
-                counter
-            };
         let gauge = |name: &'static str, text: &'static str| {
             let gauge = meter.u64_gauge(name).with_description(text).build();
             gauge.record(0, &[]);
             gauge
         };
         Self {
-            writes: counter(
-                "readyline.nudge.writes",
-                "Nudges sent to the API server",
-                "outcome",
-                &OUTCOMES,
+            writes: counter_of(
+                meter,
+                ("readyline.nudge.writes", "Nudges sent to the API server"),
+                ("outcome", &WRITE_OUTCOMES),
             ),
-            starts: counter(
-                "readyline.nudge.starts",
-                "Nudged starts, by whether the kubelet passed the Pod within 2 s of its last nudge",
-                "effect",
-                &EFFECTS,
+            starts: counter_of(
+                meter,
+                (
+                    "readyline.nudge.starts",
+                    "Nudged starts, by whether the kubelet passed the Pod within 2 s of its last nudge",
+                ),
+                ("effect", &EFFECTS),
             ),
             time_to_ready: (meter.f64_histogram("readyline.nudge.time_to_ready"))
                 .with_description("From a Pod's last nudge until the kubelet had passed it")
@@ -67,14 +61,8 @@ impl NudgeMetrics {
         }
     }
 
-    pub(crate) fn written(&self, outcome: &NudgeOutcome) {
-        let index = match outcome {
-            NudgeOutcome::Stored => 0,
-            NudgeOutcome::Gone => 1,
-            NudgeOutcome::Refused(_) => 2,
-            NudgeOutcome::Failed(_) => 3,
-        };
-        self.writes.add(1, &[KeyValue::new("outcome", OUTCOMES[index])]);
+    pub(crate) fn written(&self, outcome: &WriteOutcome) {
+        self.writes.add(1, &[write_label(outcome)]);
     }
 
     pub(crate) fn ended(&self, effect: NudgeEffect) {

@@ -14,6 +14,7 @@ use readyline_tracker_core::{
 use super::{
     counts::{Counts, State, Withdrawal},
     health,
+    nodes::NodeMetrics,
     nudges::NudgeMetrics,
     routers,
     start::StartTrace,
@@ -29,6 +30,7 @@ const IDLE_STARTS: usize = 1024;
 
 pub(crate) struct Telemetry {
     pub(crate) nudges: NudgeMetrics,
+    pub(crate) nodes: Option<NodeMetrics>,
     clock: Clock,
     counts: Arc<Counts>,
     mode: KeyValue,
@@ -75,6 +77,7 @@ impl Telemetry {
         };
         Self {
             nudges: NudgeMetrics::new(meter),
+            nodes: options.lost.mode().map(|mode| NodeMetrics::new(meter, mode)),
             time_to_routable: seconds(
                 "readyline.time_to_routable",
                 "From a Pod's containers running, or a backend's declaration, until it was routable",

@@ -18,7 +18,7 @@ use super::{
     throttle::{Permit, Throttle},
     warning::Warning,
 };
-use crate::kubernetes::{ApiError, ApiServer, Fence};
+use crate::kubernetes::{ApiError, ApiServer, EVENT_CONTROLLER, Fence};
 
 /// Apart from the limit on slices, so that many warnings at once delay no endpoint.
 const EVENTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(5).unwrap();
@@ -49,7 +49,7 @@ pub(super) struct EventApi {
 
 impl EventApi {
     pub(super) fn new(server: ApiServer, fence: Fence, holder: &str) -> Self {
-        let controller = "readyline.dev/backend-tracker".to_owned();
+        let controller = EVENT_CONTROLLER.to_owned();
         let reporter = Reporter { controller, instance: Some(holder.to_owned()) };
         let recorder = Mutex::new(Recorder::new(server.client(), reporter.clone()));
         Self { throttle: Throttle::new(server, fence, EVENTS_PER_SECOND), reporter, recorder }

@@ -4,8 +4,8 @@ use std::{net::IpAddr, sync::Arc, time::SystemTime};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use readyline_model::{
-    address::is_dialable, annotations::is_early_routing_off, container::ContainerView, ports,
-    queue_proxy,
+    address::is_dialable, annotations::is_early_routing_off, conditions::NODE_LOST,
+    container::ContainerView, ports, queue_proxy,
 };
 use readyline_proto::{WorkloadName, v1::BackendSource};
 use readyline_tracker_core::{
@@ -65,6 +65,8 @@ impl PodObject {
             has_unknown_port: annotated.first_unknown.is_some(),
             identity: Arc::new(identity),
             is_partly_read: unreadable.is_some(),
+            host_network: spec.host_network,
+            is_marked: status.condition("Ready").is_some_and(|ready| ready.reason == NODE_LOST),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             ready: status.state_of("Ready"),

@@ -166,6 +166,7 @@ pub(super) struct PodIp {
 pub(super) struct Condition {
     pub(super) r#type: String,
     pub(super) status: String,
+    pub(super) reason: String,
     pub(super) last_transition_time: Option<ClusterTime>,
 }
 
