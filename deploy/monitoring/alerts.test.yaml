@@ -310,3 +310,58 @@ tests:
         eval_time: 9m
         exp_samples: []
       - {expr: *ReadylineSliceWritesFailing, eval_time: 15m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNodeLost
+    interval: 1m
+    input_series:
+      - {series: 'readyline_nodes{instance="bad", state="lost"}', values: 0x4 1x20}
+      - {series: 'readyline_nodes{instance="good", state="lost"}', values: 0x4 1x6 0x15}
+    promql_expr_test:
+      - expr: &ReadylineNodeLost 'count by (instance) (ALERTS{alertname="ReadylineNodeLost", alertstate="firing"})'
+        eval_time: 14m
+        exp_samples: []
+      - {expr: *ReadylineNodeLost, eval_time: 16m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNodeFalseAlarms
+    interval: 1m
+    input_series:
+      - {series: 'readyline_node_losses_total{instance="bad", outcome="answered"}', values: 0x60 1x9 3x20}
+      - {series: 'readyline_node_losses_total{instance="good", outcome="confirmed"}', values: 0+1x90}
+    promql_expr_test:
+      - expr: &ReadylineNodeFalseAlarms 'count by (instance) (ALERTS{alertname="ReadylineNodeFalseAlarms", alertstate="firing"})'
+        eval_time: 68m
+        exp_samples: []
+      - {expr: *ReadylineNodeFalseAlarms, eval_time: 75m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNodeVerdictsSuspended
+    interval: 1m
+    input_series:
+      - {series: 'readyline_node_suspended{instance="bad", guard="late_timers"}', values: 0x10 1x20}
+      - {series: 'readyline_node_suspended{instance="good", guard="late_timers"}', values: 0x10 1x2 0x20}
+    promql_expr_test:
+      - expr: &ReadylineNodeVerdictsSuspended 'count by (instance) (ALERTS{alertname="ReadylineNodeVerdictsSuspended", alertstate="firing"})'
+        eval_time: 13m
+        exp_samples: []
+      - {expr: *ReadylineNodeVerdictsSuspended, eval_time: 20m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineNodesNeverHeard
+    interval: 1m
+    input_series:
+      - {series: 'readyline_nodes{instance="bad", state="never_heard"}', values: 2x40}
+      - {series: 'readyline_nodes{instance="good", state="never_heard"}', values: 2x5 0x35}
+    promql_expr_test:
+      - expr: &ReadylineNodesNeverHeard 'count by (instance) (ALERTS{alertname="ReadylineNodesNeverHeard", alertstate="firing"})'
+        eval_time: 29m
+        exp_samples: []
+      - {expr: *ReadylineNodesNeverHeard, eval_time: 31m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}
+
+  - name: ReadylineMarksFailing
+    interval: 1m
+    input_series:
+      - {series: 'readyline_node_marks_total{instance="bad", outcome="refused"}', values: 0x4 3x20}
+      - {series: 'readyline_node_marks_total{instance="good", outcome="gone"}', values: 0+1x25}
+    promql_expr_test:
+      - expr: &ReadylineMarksFailing 'count by (instance) (ALERTS{alertname="ReadylineMarksFailing", alertstate="firing"})'
+        eval_time: 4m
+        exp_samples: []
+      - {expr: *ReadylineMarksFailing, eval_time: 6m, exp_samples: [{labels: '{instance="bad"}', value: 1}]}

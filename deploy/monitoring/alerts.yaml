@@ -195,3 +195,38 @@ groups:
         annotations:
           summary: "At least half of the writes of EndpointSlices by {{ $labels.instance }} fail."
           runbook_url: docs/runbook.md#readylineslicewritesfailing
+
+  - name: readyline-lost-nodes
+    rules:
+      - alert: ReadylineNodeLost
+        expr: readyline_nodes{state="lost"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes do not answer {{ $labels.instance }}, and Kubernetes has not evicted their Pods."
+          runbook_url: docs/runbook.md#readylinenodelost
+      - alert: ReadylineNodeFalseAlarms
+        expr: sum by (job, instance) (increase(readyline_node_losses_total{outcome=~"answered|disputed"}[1h])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps calling nodes lost that Kubernetes does not."
+          runbook_url: docs/runbook.md#readylinenodefalsealarms
+      - alert: ReadylineNodeVerdictsSuspended
+        expr: sum by (job, instance) (avg_over_time(readyline_node_suspended[10m])) > 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} doubts itself most of the time, and would not notice a dead node."
+          runbook_url: docs/runbook.md#readylinenodeverdictssuspended
+      - alert: ReadylineNodesNeverHeard
+        expr: readyline_nodes{state="never_heard"} > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has never heard {{ $value }} nodes, and would not notice their loss."
+          runbook_url: docs/runbook.md#readylinenodesneverheard
+      - alert: ReadylineMarksFailing
+        expr: sum by (job, instance) (increase(readyline_node_marks_total{outcome=~"refused|failed"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not mark Pods of a lost node, so most routers kept sending to them."
+          runbook_url: docs/runbook.md#readylinemarksfailing

@@ -200,7 +200,7 @@ async fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_there_are
             launcher.arg(format!("--otlp-endpoint=http://{dead_collector}"));
             if launcher.program() == "backend-tracker" {
                 launcher.args(["--kubernetes", "--endpoint-slices", "--lease-namespace=default"]);
-                launcher.args(["--nudge-kubelet", "--pods=namespaces"]);
+                launcher.args(["--nudge-kubelet", "--pods=namespaces", "--lost-nodes=observe"]);
                 launcher.env("KUBECONFIG", cluster.control_plane.admin_kubeconfig());
             }
         })
