@@ -91,6 +91,19 @@ impl GrpcClient {
         self.command("steady", name).await;
     }
 
+    /// Makes a call every 10 ms with a deadline of a second, whether or not the last has ended.
+    pub async fn call_at_a_pace(&self, name: &str) {
+        self.command("paced", name).await;
+    }
+
+    /// When each of those was sent that has failed.
+    pub fn failed_calls(&self) -> Vec<SystemTime> {
+        let lines = self.process.stdout();
+        let micros =
+            lines.iter().filter_map(|line| line.split_once(" lost the call of ")?.1.parse().ok());
+        micros.map(|micros| UNIX_EPOCH + Duration::from_micros(micros)).collect()
+    }
+
     async fn command(&self, verb: &str, name: &str) {
         self.process.type_line(&format!("{verb} {name}")).await;
         self.process.printed(&format!("{name} dialled")).await;
@@ -115,7 +128,7 @@ impl GrpcClient {
 
 /// An address that passes each connection on to the first of `servers` that accepts it, for as
 /// long as the runtime lasts.
-async fn front(servers: Vec<SocketAddr>) -> SocketAddr {
+pub async fn front(servers: Vec<SocketAddr>) -> SocketAddr {
     let address = free_address();
     let listener = TcpListener::bind(address).await.expect("the address is free");
     tokio::spawn(async move {

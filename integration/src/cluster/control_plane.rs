@@ -101,6 +101,14 @@ impl ControlPlane {
         ));
     }
 
+    /// Also runs the node lifecycle controller, with its default times.
+    pub fn start_node_controller(&mut self) {
+        self.others.push(self.spawn(
+            "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
+             --secure-port=0 --controllers=nodelifecycle",
+        ));
+    }
+
     /// Kills the API server. What it has stored stays in etcd.
     pub async fn kill_api_server(&mut self) {
         self.api_server.take().expect("the API server runs").stop(Signal::KILL).await;
@@ -152,6 +160,13 @@ impl ControlPlane {
             json!({"server": server, "insecure-skip-tls-verify": true});
         config["users"][0]["user"] = json!({"token": read("admin.token")});
         config
+    }
+
+    /// The administrator's kubeconfig for a proxy at `address`.
+    pub fn kubeconfig_through(&self, address: SocketAddr) -> PathBuf {
+        let mut config = self.portable_kubeconfig();
+        config["clusters"][0]["cluster"]["server"] = format!("https://{address}").into();
+        self.write("proxied.kubeconfig", &config.to_string())
     }
 
     pub(super) async fn client(&self) -> Client {

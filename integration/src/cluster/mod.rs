@@ -14,6 +14,7 @@ mod kustomize;
 mod lifecycle;
 mod manifests;
 mod network;
+mod nodes;
 mod request;
 mod running;
 mod short_watches;
@@ -30,6 +31,7 @@ pub use manifests::{
     service_of_workload, workload_pod,
 };
 pub use network::{enter_own_network, in_own_network};
+pub use nodes::{Nodes, Noise, nft};
 pub(crate) use request::ask;
 pub use request::{get, send};
 pub use running::Cluster;

@@ -49,12 +49,17 @@ impl Traefik {
     /// Routes the host name `service` to port 80 of that Service in the namespace `default`, and
     /// waits until Traefik knows. The Service must exist.
     pub async fn expose(&self, cluster: &Cluster, service: &str) {
+        self.expose_in(cluster, "default", service).await;
+    }
+
+    /// The same for a Service of any namespace.
+    pub async fn expose_in(&self, cluster: &Cluster, namespace: &str, service: &str) {
         let backend = json!({"service": {"name": service, "port": {"number": 80}}});
         let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
         let ingress = json!({
             "apiVersion": "networking.k8s.io/v1",
             "kind": "Ingress",
-            "metadata": {"name": service},
+            "metadata": {"name": service, "namespace": namespace},
             "spec": {"rules": [{"host": service, "http": {"paths": paths}}]},
         });
         cluster.apply(ingress).await;

@@ -7,6 +7,7 @@ mod access;
 mod deploy;
 mod harness;
 mod isolation;
+mod lost_nodes;
 mod mutator;
 mod nudges;
 mod odd_objects;

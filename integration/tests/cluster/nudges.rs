@@ -35,7 +35,7 @@ async fn start_and_open(cluster: &Cluster, tracker: &Readyline, name: &str, cont
     cluster.kubelet.create_file(name, OPEN);
 }
 
-async fn shows(tracker: &Readyline, verb: &str, text: &str) {
+pub(crate) async fn shows(tracker: &Readyline, verb: &str, text: &str) {
     eventually(&format!("{verb} shows {text}"), async || {
         let output = tracker.cli(verb).await;
         output.stdout.contains(text) || output.stderr.contains(text)

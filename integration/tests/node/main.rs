@@ -5,13 +5,14 @@
 
 use std::net::SocketAddr;
 
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, ResourceExt, api::ListParams};
 use readyline_integration::{
     App, Readyline,
     cluster::{
-        Cluster, Lifecycle, get,
+        Cluster, Lifecycle, Nodes, get,
         guest::{BUSYBOX, Guest, SWITCHED_PERIOD, build_disk, open_port, switched_container},
-        in_own_network, ordinary_deployment, service_of_workload, workload_pod,
+        in_own_network, is_ready, nft, ordinary_deployment, service_of_workload, workload_pod,
     },
     eventually,
 };
@@ -22,7 +23,7 @@ use serde_json::{Value, json};
 const NUDGED: &str = "nudged";
 
 #[tokio::test]
-#[ignore = "needs root once, QEMU, etcd, CoreDNS and all of Kubernetes' programs on PATH"]
+#[ignore = "needs root once, QEMU, nft, etcd, CoreDNS and all of Kubernetes' programs on PATH"]
 async fn on_a_real_kubelet() {
     build_disk();
     in_own_network(async {
@@ -37,6 +38,7 @@ async fn on_a_real_kubelet() {
         a_nudge_makes_an_unchanged_deployment_ready_for_kube_proxy(&cluster, &nudging).await;
         an_exec_sidecar_holds_a_nudged_pod_back_until_it_passes(&cluster, &nudging).await;
         a_native_sidecars_probe_is_waited_for_and_nudged(&cluster, &nudging).await;
+        the_kubelet_overrules_a_mark_once(&cluster).await;
     })
     .await;
 }
@@ -171,4 +173,43 @@ async fn a_native_sidecars_probe_is_waited_for_and_nudged(
     open_port(&pod, 9000).await;
     cluster.pod_ready_by_nudge(NUDGED, &selector).await;
     assert_eq!(router.ready(pod.name_any()).await.ports[0].number, 8080);
+}
+
+async fn the_kubelet_overrules_a_mark_once(cluster: &Cluster<Guest>) {
+    const MARKED: &str = "marked";
+    cluster.kubectl(&format!("create namespace {MARKED}")).await.ok();
+    eventually("it can have Pods", async || {
+        cluster.kubectl(&format!("get -n {MARKED} serviceaccount default")).await.status == 0
+    })
+    .await;
+    // A tracker that hears one node alone takes its silence for a fault of its own.
+    let mut others = Nodes::start(&cluster.client, 1, None).await;
+    others.add_pod(MARKED, "web", 0).await;
+    let command = ["httpd", "-f", "-p", "8080", "-h", "/www"];
+    let app = json!({"name": "app", "image": BUSYBOX, "command": command, "ports": [{"containerPort": 8080}]});
+    let mut pod = workload_pod("web", "real", &[app]);
+    (pod["metadata"]["namespace"], pod["spec"]["nodeName"]) = (MARKED.into(), "node".into());
+    cluster.apply(pod).await;
+    let ip = cluster.pod_when(MARKED, "pod=real", is_ready).await.status.unwrap().pod_ip.unwrap();
+
+    let tracker = cluster.up(&["--namespace", MARKED, "--lost-nodes=mark"]).await;
+    let router = tracker.router("marked/web");
+    let shows = async |verb: &str, text: &str| {
+        eventually(text, async || tracker.cli(verb).await.stdout.contains(text)).await;
+    };
+    shows("status", "2 answering").await;
+    nft(&format!("table ip path {{ chain input {{ type filter hook input priority 0; ip saddr {ip} drop; }}; }}")).await;
+    shows("why marked/web", "its kubelet is alive, so it is not marked").await;
+
+    // Two more of the kubelet's turns, in which a second mark would show.
+    tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+    let ours = ListParams::default().fields("reason=ReadylineNodeLost");
+    let events = Api::<Event>::namespaced(cluster.client.clone(), MARKED).list(&ours).await;
+    let marks = router.history("real").into_iter().filter(|b| b.message.contains("set its Ready"));
+    assert_eq!((events.unwrap().items.len(), marks.count()), (1, 1));
+    assert_eq!(router.turns("real"), [true, false]);
+    cluster.pod_when(MARKED, "pod=real", is_ready).await;
+
+    nft("delete table ip path").await;
+    router.ready("real").await;
 }

@@ -3,6 +3,7 @@
 mod bare;
 mod cluster;
 mod idle;
+mod lost;
 mod node;
 mod nudge_limit;
 mod report;
@@ -39,6 +40,9 @@ enum Part {
         #[arg(long, default_value = "100")]
         pods: NonZeroUsize,
     },
+    /// Nodes that die, and faults that only look like it. Needs the same as `cluster`, and nft and nsenter
+    #[command(subcommand)]
+    LostNodes(lost::Work),
     /// Deployments on a real kubelet, with nudges and without. Needs what the tests on a real node need
     Node(node::Options),
     /// The pace of nudges when many Pods start together. Needs the same as `cluster`
@@ -56,7 +60,7 @@ enum Part {
         #[arg(long, default_value = "60")]
         pods: NonZeroUsize,
     },
-    /// 150,000 Pods from a fake API server, in a network namespace of its own. Needs unshare and ip
+    /// 150,000 Pods from a fake API server, in a network namespace of its own. Needs unshare, ip and nft
     Scale(scale::Scale),
     /// The baselines, which the benchmark starts for itself
     #[command(hide = true)]
@@ -81,6 +85,10 @@ async fn main() -> anyhow::Result<ExitCode> {
         Some(Part::Cluster { pods }) => {
             enter_own_network();
             cluster::measure(pods.get(), &mut report).await?;
+        }
+        Some(Part::LostNodes(work)) => {
+            enter_own_network();
+            work.measure(&mut report).await?;
         }
         Some(Part::Node(options)) => {
             readyline_integration::cluster::guest::build_disk();

@@ -5,6 +5,8 @@ use std::{
     cmp::Reverse,
     collections::{BinaryHeap, HashMap},
     net::TcpListener,
+    ops::Range,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -44,13 +46,13 @@ impl Awaited {
         let due = self.due_by_pod.remove(&pod);
         due.map(|due| self.waits.extend(due.into_iter().map(|due| at - due))).is_some()
     }
+}
 
-    fn figures(&self, target_ms: f64) -> (String, bool) {
-        let [median, p99, most] = [50, 99, 100].map(|percent| percentile(&self.waits, percent));
-        let text =
-            format!("p50 {median:.2} ms, p99 {p99:.2} ms (target {target_ms}), most {most:.1} ms");
-        (text, p99 < target_ms)
-    }
+fn figures(waits: &[Duration], target_ms: f64) -> (String, bool) {
+    let [median, p99, most] = [50, 99, 100].map(|percent| percentile(waits, percent));
+    let text =
+        format!("p50 {median:.2} ms, p99 {p99:.2} ms (target {target_ms}), most {most:.1} ms");
+    (text, p99 < target_ms)
 }
 
 /// Pods are replaced all over the cluster: each turns terminating, goes, and has a Ready heir.
@@ -96,7 +98,7 @@ pub(super) async fn churn(
     }
 
     let name = format!("{rate} changes a second");
-    let (figures, met) = awaited.figures(10.0);
+    let (figures, met) = figures(&awaited.waits, 10.0);
     report.line(&name, &figures, met);
     report.figure("", &meter.summary(awaited.waits.len(), "a change")?);
     let end = rig.tracker.resident_megabytes()?;
@@ -112,24 +114,45 @@ enum Step {
     TurnReady,
 }
 
-/// Pods with a TCP probe start, open their port, and turn Ready.
+/// The Pods to start, and how many a second.
+pub(super) struct Starts {
+    pub(super) numbers: Range<u32>,
+    pub(super) rate: u32,
+}
+
+fn with_tcp_probe(pod: Pod) -> Pod {
+    Pod { has_tcp_probe: true, ..pod }
+}
+
 pub(super) async fn starts(rate: u32, seconds: u32, report: &mut Report) -> anyhow::Result<Curve> {
     let names = workloads(STARTING_WORKLOADS);
-    let with_tcp_probe = |pod: Pod| Pod { has_tcp_probe: true, ..pod };
     let rig = Rig::start(ready_pods(&names, STARTING_WORKLOADS).map(with_tcp_probe), &[]).await?;
+    let numbers = STARTING_WORKLOADS..STARTING_WORKLOADS + rate * seconds;
+    let (waits, summary) = run_starts(&rig, &names, Starts { numbers, rate }).await?;
+
+    let name = format!("{rate} starts a second");
+    let (figures, met) = figures(&waits, 50.0);
+    report.line(&name, &figures, met);
+    report.figure("", &summary);
+    Ok(Curve { name: format!("{name}: port open to subscriber"), waits })
+}
+
+/// Pods with a TCP probe start, open their port, and turn Ready. Returns the waits from a port's
+/// opening until a subscriber had the Pod, and who used the CPU.
+pub(super) async fn run_starts(
+    rig: &Rig,
+    names: &[Arc<str>],
+    Starts { numbers, rate }: Starts,
+) -> anyhow::Result<(Vec<Duration>, String)> {
     let mut subscribers = Subscribers::open(rig.address(), names.iter().map(|n| &**n), 10).await?;
     let (mut awaited, mut listeners) = (Awaited::default(), HashMap::new());
-    let (meter, began, count) = (rig.meter()?, Instant::now(), rate * seconds);
+    let (meter, began, count) = (rig.meter()?, Instant::now(), numbers.len() as u32);
     let mut schedule: BinaryHeap<Reverse<(Instant, u32, Step)>> = (0..count)
         .map(|n| {
-            Reverse((
-                began + Duration::from_secs(n.into()) / rate,
-                STARTING_WORKLOADS + n,
-                Step::Run,
-            ))
+            Reverse((began + Duration::from_secs(n.into()) / rate, numbers.start + n, Step::Run))
         })
         .collect();
-    let mut routed: Vec<bool> = vec![false; (STARTING_WORKLOADS + count) as usize];
+    let mut routed: Vec<bool> = vec![false; numbers.end as usize];
     let mut hear = |awaited: &mut Awaited| {
         while let Ok(heard) = subscribers.heard.try_recv() {
             if heard.ready && !std::mem::replace(&mut routed[heard.number as usize], true) {
@@ -173,10 +196,5 @@ pub(super) async fn starts(rate: u32, seconds: u32, report: &mut Report) -> anyh
         sleep(Duration::from_millis(100)).await;
     }
     ensure!(awaited.due_by_pod.is_empty(), "some Pods were never routed");
-
-    let name = format!("{rate} starts a second");
-    let (figures, met) = awaited.figures(50.0);
-    report.line(&name, &figures, met);
-    report.figure("", &summary);
-    Ok(Curve { name: format!("{name}: port open to subscriber"), waits: awaited.waits })
+    Ok((awaited.waits, summary))
 }

@@ -5,6 +5,7 @@
 
 mod api;
 mod fleet;
+mod heartbeats;
 mod load;
 mod outlets;
 mod plot;
@@ -57,6 +58,7 @@ enum Work {
     Starts,
     Stuck,
     Outlets,
+    Heartbeats,
 }
 
 impl Scale {
@@ -79,6 +81,7 @@ impl Scale {
                 Work::Changes => curves.push(load::churn(pods, changes, seconds, report).await?),
                 Work::Starts => curves.push(load::starts(starts, seconds / 2, report).await?),
                 Work::Stuck => stuck::measure(report).await?,
+                Work::Heartbeats => heartbeats::measure(pods, report).await?,
                 Work::Outlets => outlets::measure(report).await?,
             }
         }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 const RECORDING: &str = "services/backend-tracker/testdata/traces/plain-http.jsonl";
 /// Kubernetes' limit for a cluster.
-const NODES: u32 = 5000;
+pub(super) const NODES: u32 = 5000;
 pub(super) const PORT: u16 = 8080;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl Pod {
     /// One that started a minute ago, at a loopback address of its own.
     pub(super) fn new(number: u32, workload: &Arc<str>, state: State) -> Self {
         let started = SystemTime::now() - std::time::Duration::from_secs(60);
-        let (workload, ip) = (workload.clone(), Ipv4Addr::from(0x7f01_0000 + number));
+        let (workload, ip) = (workload.clone(), Self::ip_of(number));
         Self {
             number,
             workload,
@@ -86,6 +86,10 @@ impl Pod {
             has_tcp_probe: false,
             has_label: true,
         }
+    }
+
+    pub(super) fn ip_of(number: u32) -> Ipv4Addr {
+        Ipv4Addr::from(0x7f01_0000 + number)
     }
 
     pub(super) fn starting_now(number: u32, workload: &Arc<str>) -> Self {

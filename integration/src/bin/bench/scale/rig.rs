@@ -51,13 +51,21 @@ impl Rig {
         pods: impl IntoIterator<Item = Pod>,
         flags: &[&str],
     ) -> anyhow::Result<Self> {
+        let rig = Self::spawn(pods, flags).await?;
+        rig.settle().await?;
+        Ok(rig)
+    }
+
+    /// Returns once the tracker has listed `pods`.
+    pub(super) async fn spawn(
+        pods: impl IntoIterator<Item = Pod>,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
         let api = FakeApi::start(pods).await?;
         let kubeconfig = api.kubeconfig.path();
         let services =
             Services::with_tracker(|tracker| _ = tracker.kubernetes(kubeconfig).args(flags)).await;
-        let rig = Self { tracker: Usage(services.tracker.process.id()), services, api };
-        rig.settle().await?;
-        Ok(rig)
+        Ok(Self { tracker: Usage(services.tracker.process.id()), services, api })
     }
 
     pub(super) fn tracker_megabytes(&self) -> anyhow::Result<f64> {
