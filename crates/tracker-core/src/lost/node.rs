@@ -193,6 +193,11 @@ impl Node {
         due.take(limit).map(send).collect()
     }
 
+    /// Whether trying each Pod once would leave too few failures for a verdict.
+    pub(super) fn needs_retries(&self) -> bool {
+        self.members.iter().filter(|own| own.is_target).nth(usize::from(LATE_MISSES) - 1).is_none()
+    }
+
     pub(super) fn record_miss(&mut self, heartbeat: &Heartbeat, lost_after: Duration) {
         let index = self.position(&heartbeat.pod.uid);
         let Some(silence) = self.silence.as_mut().filter(|own| own.clock <= heartbeat.sent) else {

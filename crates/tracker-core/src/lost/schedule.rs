@@ -158,13 +158,16 @@ impl LostNodes {
             .filter(|(clock, _)| now.since(*clock) >= FIRST_RETRY)
             .collect();
         silent.sort_by_key(|(clock, _)| *clock);
-        for (clock, node) in silent {
-            self.schedule.retry(node, lost_after / RETRY_ROUNDS, now);
-            // By then a lost packet is ruled out, and so is a cut of under half of `lost_after`.
-            if now.since(clock) >= lost_after / 2 {
-                self.schedule.sweep(node, now);
+        let interval = lost_after / RETRY_ROUNDS;
+        // First what a verdict cannot do without. By half of `lost_after` a lost packet is ruled
+        // out, and so is any cut that is shorter than that.
+        for (_, node) in silent.iter_mut().filter(|(at, _)| now.since(*at) >= lost_after / 2) {
+            self.schedule.sweep(node, now);
+            if node.needs_retries() {
+                self.schedule.retry(node, interval, now);
             }
         }
+        silent.into_iter().for_each(|(_, node)| self.schedule.retry(node, interval, now));
     }
 
     fn retry_lost(&mut self, limit: usize, now: Time) {

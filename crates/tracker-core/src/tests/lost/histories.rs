@@ -103,7 +103,7 @@ fn play(run: &mut Run) -> Verdict {
 
 /// `READYLINE_HISTORIES` asks for more of them.
 #[test]
-fn no_history_of_faults_brings_a_false_verdict_or_misses_a_true_one() {
+fn faults_bring_no_false_verdict_and_hide_no_true_one() {
     let count = std::env::var("READYLINE_HISTORIES").map_or(150, |count| count.parse().unwrap());
     let mut tally = [0; 5];
     for seed in 0..count {
