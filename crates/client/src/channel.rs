@@ -6,18 +6,20 @@ use std::{
     net::SocketAddr,
     pin::pin,
     sync::{Arc, Mutex, PoisonError},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response, request::Parts};
 use http_body::Body as _;
-use tokio::sync::Notify;
+use tokio::{runtime::Handle, sync::Notify};
 use tonic::{
     ConnectError, Status,
     body::Body,
     transport::{Channel, Endpoint},
 };
-use tower::{ServiceExt, service_fn, util::BoxCloneSyncService};
+use tower::{Service, ServiceExt, buffer::Buffer, util::BoxCloneSyncService};
 
 use crate::{
     attempts::{Attempt, Attempts, causes, remote_failure},
@@ -28,13 +30,24 @@ use crate::{
 /// For an endpoint that sets none, since Linux would wait two minutes on a lost node. It allows for
 /// one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The calls that a [`BalancedChannel`] queues, as many as tonic's own channel does. Further
+/// callers wait for a place.
+const QUEUED_CALLS: usize = 1024;
 
 /// What a generated tonic client takes in place of a `Channel`: see [`LiveView::channel`].
 pub type BalancedChannel = BoxCloneSyncService<Request<Body>, Response<Body>, Status>;
 
+/// The balancer as a service that is not ready while there is no backend, so that calls queue.
+struct WhileRoutable {
+    balancer: Arc<Balancer>,
+    wake_up: Option<BoxFuture<'static, ()>>,
+}
+
 struct Balancer {
     view: LiveView,
     peers: Mutex<Peers>,
+    /// Where connections run. A caller's own runtime may end before the channel does.
+    runtime: Handle,
 }
 
 struct Peers {
@@ -73,8 +86,37 @@ impl LiveView {
     ) -> BalancedChannel {
         let endpoint = Box::new(endpoint);
         let peers = Peers { endpoint, by_address: HashMap::new(), routable: Arc::default() };
-        let balancer = Arc::new(Balancer { view: self.clone(), peers: Mutex::new(peers) });
-        BoxCloneSyncService::new(service_fn(move |request| balancer.clone().call(request)))
+        let (view, runtime) = (self.clone(), Handle::current());
+        let balancer = Arc::new(Balancer { view, peers: Mutex::new(peers), runtime });
+        let queued = Buffer::new(WhileRoutable { balancer, wake_up: None }, QUEUED_CALLS);
+        // With a boxed error, the compiler could not show that a caller's future is `Send`.
+        BoxCloneSyncService::new(queued.map_err(Status::from_error))
+    }
+}
+
+impl Service<Request<Body>> for WhileRoutable {
+    type Response = Response<Body>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Response<Body>, Status>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        if self.balancer.view.routable().is_empty() {
+            let wake_up = self.wake_up.get_or_insert_with(|| {
+                let mut view = self.balancer.view.clone();
+                Box::pin(async move {
+                    while view.routable().is_empty() {
+                        view.changed().await;
+                    }
+                })
+            });
+            ready!(wake_up.poll_unpin(cx));
+        }
+        self.wake_up = None;
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.balancer.clone().call(request).boxed()
     }
 }
 
@@ -108,6 +150,7 @@ impl Balancer {
         }
         let load = |address| by_address.get(&address).map_or(0, |peer| Arc::strong_count(peer) - 1);
         let attempt = attempts.next_by_load(load)?;
+        let _runtime = self.runtime.enter();
         let peer = by_address.entry(attempt.address());
         let peer = peer.or_insert_with_key(|&address| Arc::new(Peer::new(endpoint(address))));
         Some((attempt, peer.clone()))

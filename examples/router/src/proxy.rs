@@ -1,21 +1,29 @@
 //! What becomes of one request: it is held if need be, then sent to the next backend in turn.
 //! If none of it could be sent, it goes to another.
 
-use std::{error::Error, net::SocketAddr, time::Duration};
+use std::{error::Error, io, net::SocketAddr, time::Duration};
 
 use http_body_util::Either;
 use hyper::{
     HeaderMap, Request, Response, StatusCode, Uri, Version, body::Incoming, header::CONNECTION,
 };
 use hyper_util::{
-    client::legacy::{self, Client, connect::HttpConnector},
+    client::legacy::{
+        self, Client,
+        connect::{CaptureConnection, HttpConnector, capture_connection},
+    },
     rt::{TokioExecutor, TokioTimer},
 };
 use readyline_client::{Attempt, LiveView, Refused, Resendable};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 /// A lost node drops packets, so only this ends a connection attempt. It allows for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A connection that is given up after this long counts as timed out.
+const SLOW_CONNECT: Duration = Duration::from_millis(250);
 /// Headers about one connection, which a proxy does not pass on (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 6] =
     ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
@@ -60,7 +68,10 @@ impl Proxy {
             let shared = Resendable::new(body);
             let mut request = Request::from_parts(head.clone(), shared.clone());
             *request.uri_mut() = uri_at(backend, &head.uri)?;
-            let error = match self.client.request(request).await {
+            let mut sending = Sending::new(attempt, &mut request);
+            let result = self.client.request(request).await;
+            let Some(attempt) = sending.attempt.take() else { break };
+            let error = match result {
                 Ok(mut response) => {
                     attempt.succeeded();
                     drop_hop_by_hop(response.headers_mut());
@@ -102,6 +113,35 @@ impl Proxy {
                 .map_err(|_| unavailable("the tracker refused the router"))?;
         }
         Ok(first.into_iter().chain(attempts))
+    }
+}
+
+/// An attempt that is dropped if its caller hangs up. Callers who are less patient than
+/// `CONNECT_TIMEOUT` would otherwise never get a lost backend ejected.
+pub(crate) struct Sending {
+    attempt: Option<Attempt>,
+    connection: CaptureConnection,
+    began: Instant,
+}
+
+impl Sending {
+    pub(crate) fn new<B>(attempt: Attempt, request: &mut Request<B>) -> Self {
+        Self {
+            attempt: Some(attempt),
+            connection: capture_connection(request),
+            began: Instant::now(),
+        }
+    }
+}
+
+impl Drop for Sending {
+    fn drop(&mut self) {
+        if let Some(attempt) = self.attempt.take()
+            && self.connection.connection_metadata().is_none()
+            && self.began.elapsed() >= SLOW_CONNECT
+        {
+            attempt.failed_to_connect(&io::Error::from(io::ErrorKind::TimedOut));
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The router between real sockets, with a tracker that never notices a failure.
 
-use std::sync::Mutex;
+use std::{sync::Mutex, time::Duration};
 
 use http_body_util::BodyExt;
 use hyper::{Request, Response, StatusCode, body::Incoming};
@@ -71,14 +71,17 @@ async fn listen() -> (TcpListener, SocketAddr) {
     (listener, address)
 }
 
-async fn router(backends: &[SocketAddr]) -> SocketAddr {
+async fn view_of(backends: &[SocketAddr]) -> LiveView {
     let (listener, tracker) = listen().await;
     let service = BackendTrackerServer::new(Tracker(backends.to_vec()));
     tokio::spawn(Server::builder().serve_with_incoming(service, TcpIncoming::from(listener)));
     let flags = Flags::parse_from(["router", "default/web", "--tracker", &tracker.to_string()]);
-    let view = LiveView::new(flags.subscription().unwrap());
-    let (listener, address) = listen().await;
-    tokio::spawn(serve(listener, Arc::new(Proxy::new(view, 10, flags.hold_time.into()))));
+    LiveView::new(flags.subscription().unwrap())
+}
+
+async fn router(backends: &[SocketAddr]) -> SocketAddr {
+    let (view, (listener, address)) = (view_of(backends).await, listen().await);
+    tokio::spawn(serve(listener, Arc::new(Proxy::new(view, 10, Duration::from_secs(30)))));
     address
 }
 
@@ -183,5 +186,21 @@ async fn a_request_that_every_backend_refuses_gets_a_502() {
     tokio::join!(first.kill(), second.kill());
     for _ in 0..3 {
         assert_eq!(post(router, "order").await, StatusCode::BAD_GATEWAY);
+    }
+}
+
+#[tokio::test]
+async fn a_caller_who_gives_up_on_a_slow_connection_gets_its_backend_ejected() {
+    let view = view_of(&[listen().await.1, "127.0.0.2:1".parse().unwrap()]).await;
+    view.wait().await.unwrap();
+    tokio::time::pause();
+    for (patience, is_ejected) in [(100, false), (300, true)] {
+        let attempt = view.attempts().next().unwrap();
+        let backend = attempt.address();
+        let sending = proxy::Sending::new(attempt, &mut Request::new(()));
+        tokio::time::advance(Duration::from_millis(patience)).await;
+        drop(sending);
+        let is_passed_over = (0..10).all(|_| view.attempts().next().unwrap().address() != backend);
+        assert_eq!(is_passed_over, is_ejected);
     }
 }

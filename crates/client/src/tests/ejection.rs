@@ -222,3 +222,17 @@ async fn towers_balancer_passes_over_an_ejected_backend_unless_it_is_the_last() 
     until(&view, &[1], false).await;
     assert_eq!(failures(3).await, 3);
 }
+
+#[tokio::test]
+async fn a_channel_without_a_backend_stops_being_ready_once_its_queue_is_full() {
+    let (view, _call) = view_of(&[]).await;
+    let (mut channel, mut held) = (channel_to(&view, []), Vec::new());
+    for _ in 0..2000 {
+        tokio::task::yield_now().await;
+        if futures_util::FutureExt::now_or_never(channel.ready()).is_some() {
+            held.push(channel.call(http::Request::new(Body::empty())));
+        }
+    }
+    // The worker has taken one out of the queue.
+    assert_eq!(held.len(), 1024 + 1);
+}
