@@ -76,6 +76,8 @@ struct Entry {
     since: Time,
     /// The only namespace that a feed has Pods of, if there is just one.
     namespace: Option<Arc<str>>,
+    /// A feed that was added after start-up, and has yet to list.
+    is_new: bool,
 }
 
 /// The core owns the one copy that changes. Outlets and metrics read snapshots of it.
@@ -109,6 +111,7 @@ impl Sources {
             freshness: Freshness::Syncing,
             since: now,
             namespace: namespace.map(Arc::from),
+            is_new: false,
         };
         let feeds = feeds.into_iter().enumerate().map(|(id, own)| (Source::Pods(id), entry(own)));
         let mut by_source: BTreeMap<Source, Entry> = feeds.collect();
@@ -119,7 +122,8 @@ impl Sources {
 
     /// Until the Namespaces are listed, more feeds may be to come.
     pub fn with_namespace_watch(mut self, now: Time) -> Self {
-        let entry = Entry { freshness: Freshness::Syncing, since: now, namespace: None };
+        let entry =
+            Entry { freshness: Freshness::Syncing, since: now, namespace: None, is_new: false };
         self.by_source.insert(Source::Namespaces, entry);
         self
     }
@@ -131,7 +135,8 @@ impl Sources {
             true => Freshness::Lost(format!("{namespace} is being listed").into()),
             false => Freshness::Syncing,
         };
-        let entry = Entry { freshness, since: now, namespace: Some(namespace.into()) };
+        let is_new = freshness.has_synced();
+        let entry = Entry { freshness, since: now, namespace: Some(namespace.into()), is_new };
         self.by_source.insert(Source::Pods(feed), entry);
     }
 
@@ -149,6 +154,7 @@ impl Sources {
             if entry.freshness.is_current() {
                 entry.since = now;
             }
+            entry.is_new &= matches!(freshness, Freshness::Lost(_));
             entry.freshness = freshness;
         }
     }
@@ -195,10 +201,13 @@ impl Sources {
         matches!(self.get(source), Some(Freshness::CatchingUp(_)))
     }
 
-    /// Whether a Pod that the tracker knows may have changed. A forbidden feed has given it none.
+    /// Whether a Pod that the tracker knows may have changed. A namespace that it has never been
+    /// able to list does not count.
     pub(crate) fn has_stale_pods(&self) -> bool {
-        self.feeds(None)
-            .any(|(_, own)| !matches!(own, Freshness::Current | Freshness::Forbidden(_)))
+        self.by_source.iter().any(|(source, entry)| {
+            let is_fine = matches!(entry.freshness, Freshness::Current | Freshness::Forbidden(_));
+            matches!(source, Source::Pods(_)) && !is_fine && !entry.is_new
+        })
     }
 
     pub fn has_current_feed(&self) -> bool {
@@ -383,6 +392,11 @@ mod tests {
         assert_eq!(sources.freshness_of(web("shop")), Current);
         assert!(matches!(sources.freshness_of(Subject::Everything), Lost(_)));
         assert!(!sources.has_current_pods(Some("blog")));
+        set(&mut sources, Source::Pods(2), Lost("403".into()));
+        assert!(!sources.has_stale_pods());
+        set(&mut sources, Source::Pods(2), Current);
+        set(&mut sources, Source::Pods(2), Lost("silent".into()));
+        assert!(sources.has_stale_pods());
         assert!(sources.has_current_permanent_feeds(None) && sources.has_listed_pods());
         sources.remove_feed(2);
         set(&mut sources, Source::Namespaces, Lost("forbidden".into()));

@@ -22,7 +22,7 @@ pub struct Loss {
 /// `Display` gives it in a sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossOutcome {
-    /// Kubernetes made a Pod of the node unready too, or no kubelet undid a mark.
+    /// The node controller made a Pod of the node unready too, or no kubelet undid a mark.
     Confirmed,
     /// A false alarm, or an outage that was too short for Kubernetes to notice.
     Answered,
@@ -30,7 +30,7 @@ pub enum LossOutcome {
     Disputed,
     /// By [`super::Guard::MostNodesSilent`].
     Lifted,
-    /// No Pod was left that could be asked.
+    /// No Ready or marked Pod was left on the node.
     PodsGone,
 }
 

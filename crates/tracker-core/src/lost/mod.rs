@@ -66,7 +66,9 @@ pub struct LostNodesSettings {
 /// Why a Pod no longer counts for its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
-    /// Kubernetes has taken its readiness away.
+    /// Its Ready is false though its containers are ready, which is the node controller's doing.
+    Overruled,
+    /// Its kubelet has reported it unready.
     Unready,
     /// It is being deleted, has finished, or is no longer tracked.
     Gone,
@@ -117,15 +119,16 @@ impl LostNodes {
             && self.affected.get(&pod.workload).is_some_and(|own| own.withdraws(&pod.uid))
     }
 
-    /// Takes the latest state of a Pod that is Ready or marked.
-    pub(crate) fn update(&mut self, member: Member, now: Time) {
+    /// Takes the latest state of a Pod that is Ready or marked. It `was_unready` if the tracker has
+    /// seen it so, and is not just new to the tracker.
+    pub(crate) fn update(&mut self, member: Member, was_unready: bool, now: Time) {
         self.check.next_tick.get_or_insert(now + TICK);
         let (pod, is_marked) = (member.pod.clone(), member.is_marked);
         let node = self.nodes.entry(pod.node.clone()).or_insert_with(|| Node::new(now));
-        let was_marked = node.update(member);
-        // Only a kubelet makes a Pod Ready. A new one shows nothing before the verdict, since what
-        // a kubelet wrote just before its node died may arrive just after.
-        if !is_marked && was_marked.unwrap_or(node.loss.is_some()) {
+        let was_marked = node.update(member, now);
+        // Only a kubelet makes a Pod Ready. Before a verdict that shows nothing, unless it undoes a
+        // mark: what a kubelet wrote just before its node died may arrive just after.
+        if !is_marked && (was_marked || (was_unready && node.loss.is_some())) {
             node.record_live_kubelet(&mut self.losses, now);
         }
         if let Some(member) = node.member(&pod.uid).filter(|_| node.loss.is_some()) {
@@ -137,14 +140,15 @@ impl LostNodes {
 
     pub(crate) fn remove(&mut self, pod: &Identity, exit: Exit, now: Time) {
         let Some(node) = self.nodes.get_mut(&pod.node) else { return };
-        let Some(member) = node.remove(&pod.uid) else { return };
-        match (exit, member.is_marked) {
-            (Exit::Gone, _) => {}
-            // Kubernetes' controllers leave alone a Ready that is already false.
-            (Exit::Unready, true) => node.record_live_kubelet(&mut self.losses, now),
-            (Exit::Unready, false) => {
-                self.losses.conclude(node.loss.as_mut(), LossOutcome::Confirmed, now);
+        let Some(member) = node.remove(&pod.uid, now) else { return };
+        match exit {
+            Exit::Overruled => {
+                self.losses.conclude(node.loss.as_mut(), LossOutcome::Confirmed, now)
             }
+            Exit::Unready if member.is_marked || node.loss.is_some() => {
+                node.record_live_kubelet(&mut self.losses, now);
+            }
+            Exit::Unready | Exit::Gone => {}
         }
         self.forget_verdict(pod);
     }

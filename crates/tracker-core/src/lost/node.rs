@@ -12,7 +12,8 @@ use crate::{Identity, Time};
 /// than any round trip that a cluster can work with.
 const SILENT_AFTER: Duration = Duration::from_millis(750);
 /// A verdict needs this many failed heartbeats that were sent in the second half of `lost_after`.
-/// Without them a short cut and a spent budget could add up to a loss.
+/// If the budget has held retries back, they must have been sent after all of it, or a node that
+/// had come back meanwhile could be lost without having been asked.
 const LATE_MISSES: u8 = 4;
 /// Where only a traffic port answers, the closed port is tried again with every so many heartbeats.
 const CLOSED_PORT_TRIAL: usize = 16;
@@ -49,11 +50,15 @@ pub(super) struct Node {
     pub(super) last_answer: Time,
     pub(super) next_heartbeat: Time,
     heartbeats: usize,
-    /// Counts through both ports of every member.
+    /// A cursor that goes round the closed port and the traffic port of each member.
     other_path: usize,
     pub(super) silence: Option<Silence>,
     /// Set while it is lost.
     pub(super) loss: Option<Box<Loss>>,
+    /// It was silent when the Pod of its path left, and has not answered since.
+    was_silent: bool,
+    /// It has been lost, and has not answered since.
+    pub(super) was_lost: bool,
     /// Its kubelet has written a Pod's status in this silence, so a mark would only be undone.
     pub(super) has_live_kubelet: bool,
 }
@@ -65,13 +70,27 @@ pub(super) struct Silence {
     /// From when it counts towards a verdict. Later than `since` once the tracker has doubted itself.
     pub(super) clock: Time,
     pub(super) last_retry: Time,
+    /// A retry was due, and the budget had no room for it.
+    pub(super) is_starved: bool,
     late_misses: u8,
+    /// Of the heartbeats that were sent once `lost_after` had passed.
+    pub(super) overdue_sent: usize,
+    overdue_misses: u8,
     has_swept: bool,
 }
 
 impl Silence {
     fn new(since: Time, clock: Time) -> Self {
-        Self { since, clock, last_retry: clock, late_misses: 0, has_swept: false }
+        Self {
+            since,
+            clock,
+            last_retry: clock,
+            is_starved: false,
+            late_misses: 0,
+            overdue_sent: 0,
+            overdue_misses: 0,
+            has_swept: false,
+        }
     }
 }
 
@@ -86,6 +105,8 @@ impl Node {
             other_path: 0,
             silence: None,
             loss: None,
+            was_silent: false,
+            was_lost: false,
             has_live_kubelet: false,
         }
     }
@@ -98,50 +119,56 @@ impl Node {
         self.position(uid).ok().map(|index| &self.members[index])
     }
 
-    /// Returns whether the Pod was marked before, or `None` if it is new.
-    pub(super) fn update(&mut self, mut member: Member) -> Option<bool> {
+    /// Returns whether the Pod was marked before.
+    pub(super) fn update(&mut self, mut member: Member, now: Time) -> bool {
         match self.position(&member.pod.uid) {
             Ok(index) => {
                 let known = &self.members[index];
                 if member.is_target && known.pod.address() == member.pod.address() {
                     member.sweep = known.sweep;
                 } else {
-                    self.forget_path_to(&member.pod.uid);
+                    self.forget_path_to(&member.pod.uid, now);
                 }
-                Some(std::mem::replace(&mut self.members[index], member).is_marked)
+                std::mem::replace(&mut self.members[index], member).is_marked
             }
             Err(index) => {
                 self.members.insert(index, member);
-                None
+                false
             }
         }
     }
 
-    pub(super) fn remove(&mut self, uid: &str) -> Option<Member> {
-        self.forget_path_to(uid);
+    pub(super) fn remove(&mut self, uid: &str, now: Time) -> Option<Member> {
+        self.forget_path_to(uid, now);
         self.position(uid).ok().map(|index| self.members.remove(index))
     }
 
     /// The other Pods may be behind a network policy, so the node must be heard anew. A verdict
     /// stands, since it was given while this Pod should have answered.
-    fn forget_path_to(&mut self, uid: &str) {
-        if self.path.take_if(|path| *path.pod.uid == *uid).is_some() && self.loss.is_none() {
-            self.end_silence();
-            // Ahead of every node that has been heard.
-            self.next_heartbeat = Time::default();
+    fn forget_path_to(&mut self, uid: &str, now: Time) {
+        if self.path.take_if(|path| *path.pod.uid == *uid).is_none() || self.was_lost {
+            return;
         }
+        self.was_silent = self.is_silent(now);
+        if !self.was_silent {
+            self.end_silence();
+        }
+        // Ahead of every node that has been heard.
+        self.next_heartbeat = Time::default();
     }
 
     pub(super) fn is_heard(&self) -> bool {
-        self.path.is_some() || self.loss.is_some()
+        self.path.is_some() || self.was_lost
+    }
+
+    /// Whether it bears on the question of a majority. Otherwise, while the tracker is cut off, a
+    /// rollout would shrink the number of silent nodes until the rest could be called lost.
+    pub(super) fn counts_for_majority(&self) -> bool {
+        self.is_heard() || self.was_silent
     }
 
     pub(super) fn is_silent(&self, now: Time) -> bool {
         self.silence.as_ref().is_some_and(|silence| now.since(silence.since) >= SILENT_AFTER)
-    }
-
-    pub(super) fn has_target(&self) -> bool {
-        self.members.iter().any(|member| member.is_target)
     }
 
     /// Whether the reply to `heartbeat` still speaks of this node.
@@ -193,9 +220,11 @@ impl Node {
         due.take(limit).map(send).collect()
     }
 
-    /// Whether trying each Pod once would leave too few failures for a verdict.
-    pub(super) fn needs_retries(&self) -> bool {
-        self.members.iter().filter(|own| own.is_target).nth(usize::from(LATE_MISSES) - 1).is_none()
+    /// Whether `lost_after` has passed, and too few heartbeats have been sent since for a verdict.
+    pub(super) fn needs_overdue_retries(&self, lost_after: Duration, now: Time) -> bool {
+        self.silence.as_ref().is_some_and(|silence| {
+            now.since(silence.clock) >= lost_after && silence.overdue_sent < LATE_MISSES.into()
+        })
     }
 
     pub(super) fn record_miss(&mut self, heartbeat: &Heartbeat, lost_after: Duration) {
@@ -205,6 +234,9 @@ impl Node {
         };
         if heartbeat.sent >= silence.clock + lost_after / 2 {
             silence.late_misses = silence.late_misses.saturating_add(1);
+        }
+        if heartbeat.sent >= silence.clock + lost_after {
+            silence.overdue_misses = silence.overdue_misses.saturating_add(1);
         }
         if let (Ok(index), Purpose::Sweep) = (index, heartbeat.purpose) {
             self.members[index].sweep = Sweep::Missed;
@@ -218,6 +250,7 @@ impl Node {
             self.path = Some(path);
         }
         (self.last_answer, self.has_live_kubelet) = (now, false);
+        (self.was_silent, self.was_lost) = (false, false);
         self.end_silence();
     }
 
@@ -237,8 +270,10 @@ impl Node {
     /// Whether its own silence is enough for a verdict.
     pub(super) fn is_proven_silent(&self, lost_after: Duration, now: Time) -> bool {
         self.silence.as_ref().is_some_and(|silence| {
+            let misses =
+                if silence.is_starved { silence.overdue_misses } else { silence.late_misses };
             now.since(silence.clock) >= lost_after
-                && silence.late_misses >= LATE_MISSES
+                && misses >= LATE_MISSES
                 && self.members.iter().all(|own| !own.is_target || own.sweep == Sweep::Missed)
         })
     }

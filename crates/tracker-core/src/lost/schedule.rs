@@ -26,6 +26,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const RETRY_ROUNDS: u32 = 28;
 /// So that a lost node is back well within a second of its return.
 const LOST_INTERVAL: Duration = Duration::from_millis(250);
+/// An unanswered heartbeat holds a conntrack entry on the tracker's node for two minutes. So nodes
+/// that stay silent with no verdict, as when the tracker is cut off, get a part of the budget only.
+const LONG_SILENCE: Duration = Duration::from_secs(10);
+const BACK_OFF_FACTOR: u32 = 4;
 const RETRY_BUDGET_FACTOR: usize = 4;
 /// The budget is counted in millionths of a heartbeat, since a tick may earn less than one.
 const UNIT: u64 = 1_000_000;
@@ -38,6 +42,7 @@ pub(super) struct Schedule {
     retries_left: usize,
     in_flight: usize,
     max_in_flight: usize,
+    lost_after: Duration,
     batch: Vec<Heartbeat>,
 }
 
@@ -49,6 +54,7 @@ impl Schedule {
             retries_left: 0,
             in_flight: 0,
             max_in_flight: settings.max_in_flight,
+            lost_after: settings.lost_after,
             batch: Vec::new(),
         }
     }
@@ -82,14 +88,25 @@ impl Schedule {
     }
 
     fn retry(&mut self, node: &mut Node, interval: Duration, now: Time) {
-        let is_due = node.silence.as_ref().is_some_and(|own| now.since(own.last_retry) >= interval);
-        if is_due && self.retry_room() >= 2 {
-            self.send(node.take_retries(now).into_iter().flatten(), Purpose::Retry, now);
+        let due = node.silence.as_mut().filter(|own| now.since(own.last_retry) >= interval);
+        let Some(silence) = due else { return };
+        if self.retry_room() < 2 {
+            silence.is_starved = true;
+        } else {
+            let paths: Vec<Path> = node.take_retries(now).into_iter().flatten().collect();
+            self.send_to_silent(node, paths, Purpose::Retry, now);
         }
     }
 
     fn sweep(&mut self, node: &mut Node, now: Time) {
-        self.send(node.take_sweep(self.retry_room()), Purpose::Sweep, now);
+        let paths = node.take_sweep(self.retry_room());
+        self.send_to_silent(node, paths, Purpose::Sweep, now);
+    }
+
+    fn send_to_silent(&mut self, node: &mut Node, paths: Vec<Path>, purpose: Purpose, now: Time) {
+        let overdue = node.silence.as_mut().filter(|own| now.since(own.clock) >= self.lost_after);
+        overdue.into_iter().for_each(|silence| silence.overdue_sent += paths.len());
+        self.send(paths, purpose, now);
     }
 
     pub(super) fn finish(&mut self) {
@@ -118,6 +135,7 @@ impl LostNodes {
 
     /// The nodes that have waited longest go first, so a spent budget stretches all intervals alike.
     fn send_regular(&mut self, allowance: usize, now: Time) {
+        let round = Duration::from_secs(self.nodes.len() as u64) / self.settings.per_second.get();
         let mut due: Vec<&mut Node> =
             self.nodes.values_mut().filter(|node| node.next_heartbeat <= now).collect();
         if due.len() > allowance {
@@ -126,7 +144,10 @@ impl LostNodes {
         for node in due.into_iter().take(allowance) {
             let is_closed = node.path.as_ref().is_none_or(Path::is_closed);
             let interval = if is_closed { CLOSED_PORT_INTERVAL } else { TRAFFIC_PORT_INTERVAL };
-            node.next_heartbeat = now + interval;
+            let since = node.silence.as_ref().filter(|_| node.loss.is_none()).map(|own| own.since);
+            let backs_off = since.is_some_and(|since| now.since(since) > LONG_SILENCE);
+            let least = if backs_off { BACK_OFF_FACTOR * round } else { Duration::ZERO };
+            node.next_heartbeat = now + interval.max(least);
             self.schedule.send(node.take_regular(now).into_iter().flatten(), Purpose::Regular, now);
         }
     }
@@ -159,11 +180,11 @@ impl LostNodes {
             .collect();
         silent.sort_by_key(|(clock, _)| *clock);
         let interval = lost_after / RETRY_ROUNDS;
-        // First what a verdict cannot do without. By half of `lost_after` a lost packet is ruled
-        // out, and so is any cut that is shorter than that.
+        // The heartbeats that a verdict cannot do without come before the other retries. Pods are
+        // tried only halfway through `lost_after`, which most silences do not last.
         for (_, node) in silent.iter_mut().filter(|(at, _)| now.since(*at) >= lost_after / 2) {
             self.schedule.sweep(node, now);
-            if node.needs_retries() {
+            if node.needs_overdue_retries(lost_after, now) {
                 self.schedule.retry(node, interval, now);
             }
         }

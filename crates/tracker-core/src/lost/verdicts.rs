@@ -40,13 +40,13 @@ impl LostNodes {
         }
     }
 
-    /// Ends the losses that have no Pod left to ask, and those that Kubernetes has had time for.
+    /// Ends the losses that have no Pod left, and those that Kubernetes has had time for.
     fn review_losses(&mut self, now: Time) {
-        let mut unreachable: Vec<Arc<str>> = Vec::new();
+        let mut empty: Vec<Arc<str>> = Vec::new();
         for (name, node) in &mut self.nodes {
             let Some(loss) = &node.loss else { continue };
-            if !node.has_target() {
-                unreachable.push(name.clone());
+            if node.members.is_empty() {
+                empty.push(name.clone());
             } else if loss.outcome.is_none() && now.since(loss.lost_at) >= AGREEMENT_TIME {
                 // A kubelet that is alive undoes a mark within 10 s.
                 let outcome = match node.members.iter().any(|member| member.is_marked) {
@@ -56,11 +56,11 @@ impl LostNodes {
                 self.losses.conclude(node.loss.as_mut(), outcome, now);
             }
         }
-        unreachable.iter().for_each(|name| self.lift(name, LossOutcome::PodsGone, now));
+        empty.iter().for_each(|name| self.lift(name, LossOutcome::PodsGone, now));
     }
 
     fn check_majority(&mut self, now: Time) {
-        let heard = self.nodes.values().filter(|node| node.is_heard());
+        let heard = self.nodes.values().filter(|node| node.counts_for_majority());
         let (silent, heard) = heard.fold((0, 0), |(silent, all), node| {
             (silent + usize::from(node.is_silent(now)), all + 1)
         });
@@ -80,7 +80,7 @@ impl LostNodes {
             .filter_map(|(name, node)| Some((name, node.silence.as_ref()?.clock)))
             .collect();
         if !proven.is_empty() {
-            let heard = self.nodes.values().filter(|node| node.is_heard());
+            let heard = self.nodes.values().filter(|node| node.counts_for_majority());
             let mut answers: Vec<Time> = heard.map(|node| node.last_answer).collect();
             let middle = answers.len() / 2;
             let half_answered = *answers.select_nth_unstable(middle).1;
@@ -94,7 +94,7 @@ impl LostNodes {
         let silent_since = node.silence.as_ref().map_or(now, |silence| silence.since);
         let loss = Loss { node: name.clone(), silent_since, lost_at: now, pods: 0, outcome: None };
         self.losses.events.push_back(NodeEvent::Lost(loss.clone()));
-        node.loss = Some(Box::new(loss));
+        (node.loss, node.was_lost) = (Some(Box::new(loss)), true);
         for member in &node.members {
             let affected = self.affected.entry(member.pod.workload.clone()).or_default();
             affected.update(member, now);

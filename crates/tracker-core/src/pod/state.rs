@@ -111,17 +111,20 @@ impl Pod {
         self.instances().fold(0, |all, one| all.rotate_left(7) ^ one)
     }
 
+    /// For a Pod that is not Ready. Its kubelet would call it so, and someone else has overruled
+    /// that: its node is lost.
+    pub(crate) fn is_overruled(&self) -> bool {
+        self.containers.iter().all(|c| c.ready) && self.unmet_conditions.is_empty()
+    }
+
     /// Whether the Pod itself shows that Kubernetes has taken its readiness away. A tracker that
     /// has only just started must see that as clearly as one that watched it happen.
     pub(super) fn shows_withdrawal(&self) -> bool {
         let ReadyCondition::False(since) = self.ready else { return false };
-        // The kubelet would call this Pod Ready, so someone else has overruled it: its node is lost.
-        let is_overruled =
-            self.containers.iter().all(|c| c.ready) && self.unmet_conditions.is_empty();
         let newest_start = self.containers.iter().filter_map(|c| Some(c.running?.0)).max();
         let was_ready = since
             .zip(newest_start)
             .is_some_and(|(since, start)| since.saturating_sub(start) >= ONCE_READY_SECONDS);
-        self.is_running() && (is_overruled || was_ready)
+        self.is_running() && (self.is_overruled() || was_ready)
     }
 }

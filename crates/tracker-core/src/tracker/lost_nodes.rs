@@ -131,13 +131,20 @@ pub(super) fn overrule(
     if let Some(known) = published.filter(|view| is_member(view)).map(|view| &view.identity)
         && !(counts && known.node == identity.node)
     {
-        let is_ending = matches!(status.reason, Reason::Terminating | Reason::Finished);
-        lost.remove(known, if is_ending { Exit::Gone } else { Exit::Unready }, now);
+        let (pod, is_ending) =
+            (tracked.pod(), matches!(status.reason, Reason::Terminating | Reason::Finished));
+        let exit = match pod.is_overruled() {
+            _ if is_ending || pod.is_partly_read => Exit::Gone,
+            true => Exit::Overruled,
+            false => Exit::Unready,
+        };
+        lost.remove(known, exit, now);
     }
     if !counts {
         return status;
     }
-    lost.update(Member::new(identity.clone(), is_marked, tracked.speaks_for_its_node()), now);
+    let member = Member::new(identity.clone(), is_marked, tracked.speaks_for_its_node());
+    lost.update(member, published.is_some_and(|view| !is_member(view)), now);
     match is_marked {
         true => Status { detail: Some(Detail::Marked), ..Status::not_ready(Reason::NodeLost) },
         false if lost.withdraws(identity) => Status::not_ready(Reason::NodeLost),

@@ -1,6 +1,10 @@
 //! The truth: nodes, Pods, the network between them and the tracker, and Kubernetes' own reactions.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
 
 use fastrand::Rng;
 
@@ -46,6 +50,8 @@ pub(super) struct PodFacts {
     pub(super) address: IpAddr,
     pub(super) is_ready: bool,
     pub(super) is_marked: bool,
+    /// Its kubelet has found it failing its readiness probe.
+    pub(super) is_failing: bool,
     pub(super) is_deleted: bool,
     pub(super) version: u64,
 }
@@ -67,14 +73,23 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) fn add_pod(&mut self, workload: usize, node: usize) -> usize {
-        self.add_pod_at(workload, node, IpAddr::from([10, 0, 0, self.pods.len() as u8]))
+        self.add_pod_at(workload, node, Ipv4Addr::from(0x0a00_0000 + self.pods.len() as u32).into())
     }
 
     /// Packets to an address go to the Pod that got it last.
     pub(super) fn add_pod_at(&mut self, workload: usize, node: usize, address: IpAddr) -> usize {
         let (id, is_ready, is_marked, is_deleted) = (self.pods.len(), true, false, false);
-        let pod =
-            PodFacts { id, workload, node, address, is_ready, is_marked, is_deleted, version: 0 };
+        let pod = PodFacts {
+            id,
+            workload,
+            node,
+            address,
+            is_ready,
+            is_marked,
+            is_failing: false,
+            is_deleted,
+            version: 0,
+        };
         self.pods.push(pod);
         self.change(id, |_| {});
         id
@@ -121,7 +136,7 @@ impl Cluster {
         for id in 0..self.pods.len() {
             let (pod, node) = (&self.pods[id], &self.nodes[self.pods[id].node]);
             let is_kubelets_turn = (now + 1300 * pod.node as u64).is_multiple_of(10_000);
-            if pod.is_deleted {
+            if pod.is_deleted || pod.is_failing {
             } else if node.health != Health::Dead && !pod.is_ready && is_kubelets_turn {
                 self.change(id, |pod| (pod.is_ready, pod.is_marked) = (true, false));
             } else if node.health == Health::Dead && pod.is_ready && now >= node.grace_ends {
@@ -131,7 +146,7 @@ impl Cluster {
     }
 
     /// The node that a packet to `address` reaches, if any Pod there is listening.
-    pub(super) fn receiver(&self, address: std::net::SocketAddr, now: u64) -> Option<usize> {
+    pub(super) fn receiver(&self, address: SocketAddr, now: u64) -> Option<usize> {
         let pod = self.pods.iter().rfind(|pod| pod.address == address.ip() && !pod.is_deleted)?;
         let is_allowed = match self.policy_of(pod, now) {
             Policy::Open => true,
@@ -174,6 +189,7 @@ impl PodFacts {
             (identity.node, identity.addresses) =
                 (node_name(self.node).into(), [self.address].into());
             (pod.version, pod.is_marked) = (self.version, self.is_marked);
+            pod.containers[0].ready = !self.is_failing;
             if !self.is_ready {
                 pod.ready = ReadyCondition::False(Some(100));
             }

@@ -27,8 +27,8 @@ fn random_run(seed: u64) -> Run {
     }
     let modes = [None, Some(Observe), Some(Withdraw), Some(Withdraw), Some(Mark), Some(Mark)];
     let mut settings = rng.choice(modes).unwrap().map(settings);
-    // As in a cluster that is large for its budget. Loss would leave too few heartbeats to judge by.
-    if let Some(own) = settings.as_mut().filter(|_| cluster.loss_percent == 0 && rng.u8(..3) == 0) {
+    // As in a cluster that is large for its budget.
+    if let Some(own) = settings.as_mut().filter(|_| rng.u8(..3) == 0) {
         let per_second = NonZeroU32::new(rng.u32(2..8)).unwrap();
         *own = LostNodesSettings { per_second, max_in_flight: 40, ..*own };
     }
@@ -60,7 +60,8 @@ fn inject_fault(run: &mut Run, last_cut: &mut u64) -> u64 {
         }
         7 | 8 if may_cut => {
             *last_cut = now + rng.u64(500..1000);
-            run.cluster.nodes[node].cut_until = *last_cut;
+            let others = (0..run.cluster.nodes.len()).filter(|_| rng.u8(..4) == 0);
+            others.chain([node]).for_each(|cut| run.cluster.nodes[cut].cut_until = *last_cut);
         }
         9 if may_cut => (*last_cut, run.cluster.tracker_cut_until) = (end, end),
         10 => run.paused_until = run.paused_until.max(end),

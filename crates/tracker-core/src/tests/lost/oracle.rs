@@ -33,6 +33,7 @@ struct NodeRecord {
     first_unanswered: Option<u64>,
     /// The Pods at which a heartbeat has failed since then.
     missed: BTreeSet<usize>,
+    /// It has been called lost since then.
     is_lost: bool,
     /// A kubelet has undone a mark since the last answer.
     has_overruled: bool,
@@ -128,13 +129,8 @@ impl Oracle {
         match reply {
             Reply::Answer => {
                 self.have_answered.insert(pod.id);
-                let NodeRecord { is_lost, last_change, .. } = *node;
-                *node = NodeRecord {
-                    last_answer: Some(now),
-                    is_lost,
-                    last_change,
-                    ..Default::default()
-                };
+                let last_change = node.last_change;
+                *node = NodeRecord { last_answer: Some(now), last_change, ..Default::default() };
             }
             Reply::Silence => _ = node.missed.insert(pod.id),
             Reply::NoSocket if is_answering => self.last_doubt = now,
@@ -151,7 +147,6 @@ impl Oracle {
             Output::Node(NodeEvent::Returned(name)) => {
                 let node = self.nodes.entry(number(name)).or_default();
                 require!(node.last_answer == Some(now), "{name} is back, and has not answered");
-                node.is_lost = false;
                 Ok(())
             }
             Output::Updated(view) | Output::Removed(view) => self.view(view, cluster, now),
@@ -179,7 +174,10 @@ impl Oracle {
     fn verdict(&mut self, node: usize, cluster: &Cluster, now: u64) -> Verdict {
         let lost_after = self.settings.expect("it gave a verdict").lost_after.as_millis() as u64;
         let record = &self.nodes[&node];
-        require!(self.is_heard(node), "n{node} is lost, and none of its Pods has ever answered");
+        require!(
+            self.is_heard(node) || record.is_lost,
+            "n{node} is lost, and none of its Pods has ever answered"
+        );
         let silent_since = record.first_unanswered.unwrap_or(now);
         require!(now - silent_since >= lost_after, "n{node} is lost, silent since {silent_since}");
         let untried = self.targets(node).find(|pod| !record.missed.contains(&pod.id));
@@ -191,8 +189,11 @@ impl Oracle {
             others.filter_map(|(_, other)| other.last_answer).any(|at| at > silent_since);
         require!(any_answered, "n{node} is lost, and no other node has answered meanwhile");
 
-        let has_policy =
-            self.targets(node).any(|pod| cluster.policy_settles.contains_key(&pod.workload));
+        let is_blocked = |pod: &PodFacts| {
+            [silent_since, now].iter().any(|&at| cluster.policy_of(pod, at) != Policy::Open)
+                || cluster.policy_settles.get(&pod.workload).is_some_and(|&at| at >= silent_since)
+        };
+        let has_policy = self.targets(node).any(is_blocked);
         let is_true =
             was_down(cluster, node, silent_since) || has_policy || self.lags(node, cluster);
         require!(is_true, "n{node} is lost, and nothing is wrong with it");
@@ -316,11 +317,18 @@ impl Oracle {
             |node: usize| self.nodes[&node].last_answer > Some(self.nodes[&node].last_change + 700);
         let silent = nodes.iter().filter(|&&node| !self.targets(node).any(is_reachable));
         let surely_silent = silent.filter(|&&node| is_steady(node) && self.is_heard(node)).count();
+        // On a lossy link a live node is now and then silent too, which can tip a close count.
+        let margin = if cluster.loss_percent > 0 { 3 } else { 0 };
         let mut timely = 0;
         for pod in self.pods.values().filter(|pod| pod.is_ready) {
             let (id, is_routable) = (pod.id, self.routable.contains(&pod.id));
             let is_up = cluster.nodes[pod.node].health == Health::Up;
-            require!(is_routable || !is_up, "p{id} is still out, and routers can reach it");
+            // Traffic for an address that has been reused would reach another Pod.
+            let is_own = self.holder(pod.address).is_some();
+            require!(
+                is_routable || !is_up || !is_own,
+                "p{id} is still out, and routers can reach it"
+            );
             require!(
                 is_routable || surely_silent <= answering,
                 "p{id} is out, with most nodes silent"
@@ -330,8 +338,8 @@ impl Oracle {
             };
             let must_be_out = !is_up
                 && self.mode() != Some(LostNodesMode::Observe)
-                && 2 * answering >= nodes.len()
-                && self.holder(pod.address).is_some()
+                && 2 * answering >= nodes.len() + margin
+                && is_own
                 && is_steady(pod.node)
                 && self.is_heard(pod.node)
                 && self.pods.values().any(is_witness);

@@ -13,12 +13,18 @@ fn spread(nodes: usize, mode: LostNodesMode) -> Run {
 
 /// Each Pod is given as its workload and its node.
 fn with_pods(mode: LostNodesMode, pods: &[(usize, usize)]) -> Run {
+    let mut run = with_budget(mode, 2500, pods);
+    run.to(5000);
+    run
+}
+
+/// At the time 0.
+fn with_budget(mode: LostNodesMode, per_second: u32, pods: &[(usize, usize)]) -> Run {
     let mut cluster = Cluster::default();
     cluster.nodes.resize(pods.iter().map(|(_, node)| node + 1).max().unwrap(), Default::default());
     pods.iter().for_each(|&(workload, node)| _ = cluster.add_pod(workload, node));
-    let mut run = Run::new(cluster, Some(settings(mode)), 0);
-    run.to(5000);
-    run
+    let per_second = per_second.try_into().unwrap();
+    Run::new(cluster, Some(LostNodesSettings { per_second, ..settings(mode) }), 0)
 }
 
 impl Run {
@@ -212,11 +218,11 @@ fn a_traffic_port_is_asked_once_a_second_and_only_while_the_closed_port_is_block
 
 #[test]
 fn an_address_that_has_passed_to_another_node_does_not_speak_for_the_dead_one() {
-    let mut run = with_pods(Withdraw, &[(0, 0), (0, 0), (0, 1), (0, 2)]);
+    let mut run = spread(3, Withdraw);
     run.kill(0, NEVER);
     let address = run.to(10_090).cluster.pods[0].address;
     run.cluster.add_pod_at(1, 1, address);
-    assert_eq!([0, 1].map(|pod| run.to(30_000).turns(pod).len()), [1, 1]);
+    assert_eq!(run.to(30_000).turns(0).len(), 1);
 }
 
 #[test]
@@ -256,15 +262,54 @@ fn a_refused_mark_is_explained_and_tried_again() {
 
 #[test]
 fn a_large_cluster_shares_the_budget_evenly() {
-    let mut cluster = Cluster::default();
-    cluster.nodes.resize(200, Default::default());
-    (0..200).for_each(|node| _ = cluster.add_pod(node % 10, node));
-    let per_second = 100.try_into().unwrap();
     let mut run =
-        Run::new(cluster, Some(LostNodesSettings { per_second, ..settings(Withdraw) }), 0);
+        with_budget(Withdraw, 100, &Vec::from_iter((0..200).map(|node| (node % 10, node))));
     let sent = &run.to(4100).oracle.sent;
     let of = |pod: u8| {
         sent.iter().filter(|(_, to)| to.ip() == std::net::Ipv4Addr::new(10, 0, 0, pod)).count()
     };
     assert!((0..200).all(|pod| of(pod) == 2), "{sent:?}");
+}
+
+#[test]
+fn a_spent_budget_does_not_turn_a_cut_that_has_ended_into_a_verdict() {
+    let mut run =
+        with_budget(Withdraw, 12, &Vec::from_iter((0..240).map(|pod| (pod % 7, pod % 30))));
+    run.to(5000).cluster.nodes[..12].iter_mut().for_each(|node| node.cut_until = 6800);
+    assert_eq!(run.to(12_000).oracle.verdicts, 0);
+}
+
+#[test]
+fn a_rollout_does_not_wear_the_majority_away_while_the_tracker_is_cut_off() {
+    let mut run = with_pods(Mark, &[(0, 0), (0, 1), (0, 2), (0, 2)]);
+    run.cluster.nodes[1..].iter_mut().for_each(|node| node.cut_until = NEVER);
+    run.to(7000).cluster.change(2, |pod| pod.is_deleted = true);
+    assert_eq!(run.to(16_000).guard(1), Some(Guard::MostNodesSilent));
+}
+
+#[test]
+fn a_lifted_verdict_is_given_again_though_the_pod_that_answered_has_gone() {
+    let mut run = with_pods(Withdraw, &[(0, 0), (0, 0), (0, 1), (0, 2)]);
+    run.kill(0, NEVER);
+    run.to(10_000).cluster.change(0, |pod| pod.is_deleted = true);
+    run.to(11_000).cluster.tracker_cut_until = 14_000;
+    assert_eq!(run.to(25_000).turns(1).len(), 3);
+}
+
+#[test]
+fn a_pod_that_is_new_to_the_tracker_shows_no_live_kubelet_and_a_failing_probe_does() {
+    let mut run = with_pods(Observe, &[(0, 0), (0, 0), (0, 1), (0, 2)]);
+    run.set_health(0, Health::NoPodNetwork);
+    run.to(9000).cluster.add_pod(1, 0);
+    assert_eq!(run.to(12_000).outcomes(), [None]);
+    run.cluster.change(1, |pod| (pod.is_ready, pod.is_failing) = (false, true));
+    assert_eq!(run.to(13_000).outcomes(), [Some(LossOutcome::Disputed)]);
+}
+
+#[test]
+fn a_tracker_that_is_cut_off_for_long_sends_a_quarter_of_its_budget() {
+    let mut run = with_budget(Withdraw, 40, &Vec::from_iter((0..40).map(|node| (0, node))));
+    run.to(5000).cluster.tracker_cut_until = NEVER;
+    let before = run.to(20_000).oracle.sent.len();
+    assert_eq!(run.to(40_000).oracle.sent.len() - before, 20 * 10);
 }

@@ -98,7 +98,7 @@ pub(super) async fn measure(minutes: u16, report: &mut Report) -> anyhow::Result
     let verdicts: Vec<&str> = log.lines().filter(|line| line.contains("node lost")).collect();
     verdicts.iter().for_each(|line| eprintln!("{line}"));
     let figures = format!("{withdrawn} withdrawals, {} verdicts (target 0)", verdicts.len());
-    report.line("false alarms", &figures, withdrawn == 0);
+    report.line("false alarms", &figures, withdrawn == 0 && verdicts.is_empty());
 
     // A tracker that never gives a verdict would pass too.
     sleep(Duration::from_secs(5)).await;

@@ -96,11 +96,12 @@ async fn detection(
             nft(&format!("add element ip dead pods {{ {} }}", chunk.join(","))).await;
         }
         nft("add rule ip dead input ip daddr @pods drop").await;
-        let (cut, count) = (Instant::now(), on_nodes(nodes, pods).count());
+        let (cut, count) = (Instant::now(), on_nodes(nodes.clone(), pods).count());
         let mut waits: Vec<Duration> = Vec::new();
         while waits.len() < count {
             let heard = subscribers.next().await?;
             ensure!(!heard.ready, "Pod {} has come back from a dead node", heard.number);
+            ensure!(nodes.contains(&(heard.number % NODES)), "a Pod of a live node is out");
             waits.push(heard.at - cut);
         }
         nft("flush chain ip dead input; delete set ip dead pods").await;
@@ -120,10 +121,13 @@ async fn detection(
     let figures = format!("p50 {median:.2} s, most {most:.2} s of {KILLS} (target 5)");
     report.line("one dead node, to its last Pod out", &figures, most <= 5.0);
 
+    let meter = rig.meter()?;
     let waits = kill(0..NODES / 3).await?;
     let [median, most] = [50, 100].map(|percent| percentile(&waits, percent) / 1000.0);
     let figures =
         format!("half of {} Pods out after {median:.1} s, all after {most:.1} s", waits.len());
     report.figure("a third of the nodes dead", &figures);
+    let (busy, megabytes) = (meter.summary(waits.len(), "a Pod")?, rig.tracker_megabytes()?);
+    report.figure("", &format!("{busy}; {megabytes:.0} MB afterwards, streams included"));
     Ok(())
 }
