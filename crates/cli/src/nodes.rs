@@ -26,12 +26,12 @@ pub(crate) fn print_nodes(all: &LostNodes) -> io::Result<()> {
     let withdrawn = if is_observing { "WOULD WITHDRAW" } else { "WITHDRAWN" };
     if !all.nodes.is_empty() {
         print::line("")?;
-        let header = ["NODE", "STATE", "SILENT FOR", "PODS", withdrawn, "KEPT BECAUSE"];
+        let header = ["NODE", "STATE", "SILENT FOR", "PODS", withdrawn, "MARKED", "KEPT BECAUSE"];
         print::table("", header, all.nodes.iter().map(node_row))?;
     }
     if !all.losses.is_empty() {
         print::line("")?;
-        let header = ["LOST NODE", "AGO", withdrawn, "AFTER", "OUTCOME"];
+        let header = ["VERDICT ON", "AGO", withdrawn, "AFTER", "OUTCOME"];
         print::table("", header, all.losses.iter().take(LOSSES_SHOWN).map(loss_row))?;
         print_totals(all, is_observing)?;
     }
@@ -42,13 +42,14 @@ pub(crate) fn state_in_words(state: NodeState) -> String {
     print::words(state.as_str_name(), "NODE_STATE_")
 }
 
-fn node_row(node: &UnansweringNode) -> [String; 6] {
+fn node_row(node: &UnansweringNode) -> [String; 7] {
     [
         node.node.clone(),
         state_in_words(node.state()),
         print::age(node.silence_time.as_ref()),
         node.pods().to_string(),
         node.withdrawn().to_string(),
+        node.marked().to_string(),
         if node.guard_message.is_empty() { "-".to_owned() } else { node.guard_message.clone() },
     ]
 }

@@ -131,6 +131,7 @@ async fn two_replicas_mark_a_pod_once_and_the_built_in_slices_follow() {
         router.told("web-0", Reason::NodeLost, "only its kubelet can undo").await;
         for tracker in &trackers {
             shows(tracker, "status", "1 lost").await;
+            shows(tracker, "status -o json", r#""marked": 1"#).await;
         }
         // The kubelet comes back, and the path to its Pods does not.
         nodes.revive_kubelets();
@@ -156,6 +157,7 @@ async fn without_the_right_to_mark_the_refusal_is_named_and_the_pod_is_still_wit
         let cluster = Cluster::start().await;
         let nodes = three_nodes(&cluster).await;
         let tracker = installed_tracker(&cluster, &[], &["--lost-nodes=mark"]).await;
+        tracker.process.printed("will not be able to mark").await;
         shows(&tracker, "status", "3 answering").await;
         linger().await;
         nodes.kill(0..1).await;
@@ -235,7 +237,6 @@ async fn the_policy_lets_the_tracker_turn_ready_false_with_our_reason_and_nothin
 async fn a_flag_that_could_do_nothing_or_harm_is_refused() {
     for (flags, cause) in [
         ("--lost-nodes=mark", "--kubernetes"),
-        ("--kubernetes --lost-after=5s", "--lost-nodes"),
         ("--kubernetes --lost-nodes=withdraw --lost-after=200ms", "from 1s to 30s"),
         ("--kubernetes --lost-nodes=withdraw --heartbeat-budget=0", "100..=100000"),
     ] {

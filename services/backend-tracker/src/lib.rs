@@ -34,8 +34,10 @@ use tokio::{sync::mpsc, task::JoinSet};
 use crate::{
     clock::Clock,
     driver::{Driver, Work},
-    kubernetes::ApiServer,
-    outlet::{Ads, Hub, PodWriter, QUESTION_QUEUE, SendBudget, Service, SliceWriter},
+    kubernetes::{ApiServer, each_or_all},
+    outlet::{
+        Ads, Hub, PodWriter, QUESTION_QUEUE, SendBudget, Service, SliceWriter, warn_without_right,
+    },
     probe::{Heartbeats, Prober},
     problems::Problems,
     registry::{Registrations, Registry, STARTUP_QUEUE},
@@ -164,6 +166,9 @@ impl BackendTracker {
             .boxed(),
         ];
         if let Some(server) = cluster {
+            for namespace in each_or_all(&namespaces).filter(|_| marks) {
+                tokio::spawn(warn_without_right(server.clone(), namespace));
+            }
             let context = FeedContext { server, clock, inputs, resumptions, problems };
             if watches_namespaces {
                 let feeds = NamespaceFeeds {

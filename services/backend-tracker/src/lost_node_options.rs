@@ -44,30 +44,22 @@ pub(crate) struct LostNodeOptions {
         env = "READYLINE_LOST_AFTER",
         value_name = "DURATION",
         default_value = "2s",
-        value_parser = parse_lost_after,
-        requires = "lost_nodes"
+        value_parser = parse_lost_after
     )]
     lost_after: Duration,
 
-    /// The most regular heartbeats a second, over all nodes. Silent nodes get up to four times as many more
+    /// The most regular heartbeats a second, over all nodes, from 100 to 100000. Silent nodes get up to four times as many more
     #[arg(
         long,
         env = "READYLINE_HEARTBEAT_BUDGET",
         value_name = "N",
         default_value_t = 2500,
-        value_parser = clap::value_parser!(u32).range(100..=100_000),
-        requires = "lost_nodes"
+        value_parser = clap::value_parser!(u32).range(100..=100_000)
     )]
     heartbeat_budget: u32,
 
     /// The most Pods to mark in a second
-    #[arg(
-        long,
-        env = "READYLINE_MARK_WRITES",
-        value_name = "N",
-        default_value = "100",
-        requires = "lost_nodes"
-    )]
+    #[arg(long, env = "READYLINE_MARK_WRITES", value_name = "N", default_value = "100")]
     pub(crate) mark_writes: NonZeroU32,
 }
 

@@ -22,7 +22,7 @@ pub struct Loss {
 /// `Display` gives it in a sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossOutcome {
-    /// The node controller made a Pod of the node unready too, or no kubelet undid a mark.
+    /// The node controller made a Pod of the node unready too.
     Confirmed,
     /// A false alarm, or an outage that was too short for Kubernetes to notice.
     Answered,
@@ -32,11 +32,19 @@ pub enum LossOutcome {
     Lifted,
     /// No Ready or marked Pod was left on the node.
     PodsGone,
+    /// No kubelet undid a mark. Kubernetes cannot agree, as it leaves an unready Pod alone.
+    Unopposed,
 }
 
 impl LossOutcome {
-    pub const ALL: [Self; 5] =
-        [Self::Confirmed, Self::Answered, Self::Disputed, Self::Lifted, Self::PodsGone];
+    pub const ALL: [Self; 6] = [
+        Self::Confirmed,
+        Self::Answered,
+        Self::Disputed,
+        Self::Lifted,
+        Self::PodsGone,
+        Self::Unopposed,
+    ];
 }
 
 impl fmt::Display for LossOutcome {
@@ -46,6 +54,7 @@ impl fmt::Display for LossOutcome {
             Self::Answered => "it answered again before Kubernetes agreed",
             Self::Disputed => "Kubernetes disagreed: its kubelet is alive",
             Self::Lifted => "more than half of the nodes fell silent, which lifted the verdict",
+            Self::Unopposed => "no kubelet had undone its marks",
             Self::PodsGone => "its Pods went before Kubernetes agreed",
         })
     }

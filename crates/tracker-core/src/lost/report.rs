@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, fmt, sync::Arc};
 
 use super::{
-    Guard, Loss, LossOutcome, LostNodes, LostNodesMode, MarkProgress, NodeEvent, node::Node,
+    Guard, Loss, LossOutcome, LostNodes, LostNodesMode, MarkProgress, Member, NodeEvent, node::Node,
 };
 use crate::{Identity, Time};
 
@@ -33,9 +33,10 @@ pub struct NodeView {
     pub name: Arc<str>,
     pub state: NodeState,
     pub silent_since: Time,
-    /// Its Pods that are Ready or marked, and how many of them are withdrawn.
+    /// Its Pods that are Ready or marked, how many of them are withdrawn, and how many of those marked.
     pub pods: usize,
     pub withdrawn: usize,
+    pub marked: usize,
     /// What keeps the first of the others in.
     pub guard: Option<Guard>,
 }
@@ -119,13 +120,14 @@ impl LostNodes {
             states.filter(|(state, ..)| *state != NodeState::Answering).collect();
         listed.sort_by_key(|(state, ..)| *state);
         let view = |(state, name, node): (NodeState, &Arc<str>, &Node)| {
-            let guards = node.members.iter().map(|member| self.guard_of(node, &member.pod, now));
+            let guards = node.members.iter().map(|member| self.guard_of(node, member, now));
             NodeView {
                 name: name.clone(),
                 state,
                 silent_since: node.silence.as_ref().map_or(now, |silence| silence.since),
                 pods: node.members.len(),
                 withdrawn: guards.clone().filter(Option::is_none).count(),
+                marked: node.members.iter().filter(|member| member.is_marked).count(),
                 guard: guards.flatten().next(),
             }
         };
@@ -158,15 +160,17 @@ impl LostNodes {
             node: pod.node.clone(),
             state,
             silent_since: silence.since,
-            guard: self.guard_of(node, pod, now),
+            guard: self.guard_of(node, member, now),
             mode: self.settings.mode,
             mark,
         })
     }
 
     /// For a Pod on a node that does not answer.
-    fn guard_of(&self, node: &Node, pod: &Identity, now: Time) -> Option<Guard> {
-        match self.affected.get(&pod.workload).and_then(|own| own.pods.get(&pod.uid)) {
+    fn guard_of(&self, node: &Node, member: &Member, now: Time) -> Option<Guard> {
+        match self.affected.get(&member.pod.workload).and_then(|own| own.pods.get(&member.pod.uid))
+        {
+            _ if member.is_marked => None,
             Some(lost) if now < lost.lost_at => Some(Guard::TooSoon),
             Some(lost) => lost.guard,
             None if !node.is_heard() => Some(Guard::NeverHeard),

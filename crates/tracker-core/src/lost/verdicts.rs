@@ -50,7 +50,7 @@ impl LostNodes {
             } else if loss.outcome.is_none() && now.since(loss.lost_at) >= AGREEMENT_TIME {
                 // A kubelet that is alive undoes a mark within 10 s.
                 let outcome = match node.members.iter().any(|member| member.is_marked) {
-                    true => LossOutcome::Confirmed,
+                    true => LossOutcome::Unopposed,
                     false => LossOutcome::Disputed,
                 };
                 self.losses.conclude(node.loss.as_mut(), outcome, now);

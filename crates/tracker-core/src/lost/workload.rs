@@ -17,7 +17,7 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Affected {
     pub(super) pods: BTreeMap<Uid, LostPod>,
     pub(super) is_undecided: bool,
-    /// How many of `pods` are withdrawn, as of the last decision.
+    /// How many of `pods` are withdrawn or marked, as of the last decision.
     pub(super) withdrawn: usize,
     witness: Witness,
 }
@@ -29,6 +29,7 @@ pub(super) struct LostPod {
     /// Only a witness that was asked from then on counts for this Pod.
     pub(super) lost_at: Time,
     is_target: bool,
+    is_marked: bool,
     /// `None` while it is withdrawn.
     pub(super) guard: Option<Guard>,
     pub(super) has_been_withdrawn: bool,
@@ -56,6 +57,7 @@ impl Affected {
             node: member.pod.node.clone(),
             lost_at,
             is_target: false,
+            is_marked: false,
             guard: Some(Guard::NoWitness),
             has_been_withdrawn: false,
             mark: Mark::default(),
@@ -65,6 +67,7 @@ impl Affected {
             let next = &mut self.witness.next_question;
             *next = Some(next.map_or(lost_at, |next| next.min(lost_at)));
         }
+        pod.is_marked = member.is_marked;
         if member.is_marked {
             pod.mark.record_seen();
         }
@@ -130,7 +133,7 @@ impl Affected {
             } else {
                 pod.guard.and(doubts)
             };
-            self.withdrawn += usize::from(guard.is_none());
+            self.withdrawn += usize::from(guard.is_none() || pod.is_marked);
             if mem::replace(&mut pod.guard, guard).is_some() != guard.is_some() {
                 changed.push(pod);
             }

@@ -51,6 +51,7 @@ fn node(view: &NodeView, clock: Clock) -> v1::UnansweringNode {
         silence_time: timestamp(view.silent_since, clock),
         pods: count(view.pods),
         withdrawn: count(view.withdrawn),
+        marked: count(view.marked),
         guard: guard(view.guard).into(),
         guard_message: sentence(view.guard),
     }
@@ -98,6 +99,7 @@ fn outcome(outcome: LossOutcome) -> NodeLossOutcome {
         LossOutcome::Answered => NodeLossOutcome::Answered,
         LossOutcome::Disputed => NodeLossOutcome::Disputed,
         LossOutcome::Lifted => NodeLossOutcome::Lifted,
+        LossOutcome::Unopposed => NodeLossOutcome::Unopposed,
         LossOutcome::PodsGone => NodeLossOutcome::PodsGone,
     }
 }

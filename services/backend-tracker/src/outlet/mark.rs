@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use k8s_openapi::{
-    api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
+    api::{authorization::v1::SelfSubjectAccessReview, core::v1::ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
 };
 use kube::{
-    api::Patch,
+    Api,
+    api::{Patch, PostParams},
     runtime::events::{Event, EventType, Recorder},
 };
 use readyline_model::conditions::NODE_LOST;
@@ -43,8 +46,10 @@ impl PodWrite for MarkOrder {
         }
         // A strategic patch leaves the other conditions as they are.
         patch_status(server, pod, Patch::Strategic(patch)).await?;
+        let (workload, name, node) = (&pod.workload, &pod.name, &pod.node);
+        tracing::info!(%workload, pod = ?name, ?node, "set Ready to false");
         if let Err(error) = within(EVENT_TIMEOUT, record_event(server, pod, &message)).await {
-            let (name, cause) = (&pod.name, error_chain(&error));
+            let cause = error_chain(&error);
             tracing::warn!("marked the Pod {name}, but cannot record an Event for it: {cause}");
         }
         Ok(())
@@ -68,6 +73,22 @@ async fn record_event(server: &ApiServer, pod: &Identity, cause: &str) -> kube::
         ..ObjectReference::default()
     };
     Recorder::new(server.client(), EVENT_CONTROLLER.into()).publish(&event, &regarding).await
+}
+
+/// Says at start-up what would otherwise show only once a node has died. `None` is all namespaces.
+pub(crate) async fn warn_without_right(server: ApiServer, namespace: Option<String>) {
+    let asked = json!({"verb": "patch", "resource": "pods", "subresource": "status", "namespace": namespace});
+    let Ok(review) = serde_json::from_value(json!({"spec": {"resourceAttributes": asked}})) else {
+        return;
+    };
+    let reviews = Api::<SelfSubjectAccessReview>::all(server.client());
+    let answer = reviews.create(&PostParams::default(), &review).await;
+    if answer.is_ok_and(|review| review.status.is_some_and(|status| !status.allowed)) {
+        let place = namespace.as_deref().unwrap_or("all namespaces");
+        tracing::warn!(
+            "the tracker will not be able to mark Pods in {place}; grant its account patch on pods/status"
+        );
+    }
 }
 
 impl From<&WriteOutcome> for MarkResult {

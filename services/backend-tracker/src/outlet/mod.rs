@@ -18,6 +18,7 @@ mod tests;
 mod xds;
 
 pub(crate) use hub::Hub;
+pub(crate) use mark::warn_without_right;
 pub(crate) use pod_writer::{PodWriter, WriteOutcome};
 pub(crate) use send::{DEFAULT_BUDGET_MIB, SendBudget};
 pub(crate) use service::{QUESTION_QUEUE, Question, Service};

@@ -1,5 +1,7 @@
 //! The metrics and the log of lost nodes. The series are there only with `--lost-nodes`.
 
+use std::mem;
+
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Gauge, Meter},
@@ -12,7 +14,8 @@ use crate::outlet::WriteOutcome;
 /// In the order of `NodeState`.
 const STATES: [&str; 4] = ["lost", "silent", "never_heard", "answering"];
 /// In the order of `LossOutcome::ALL`.
-const OUTCOMES: [&str; 5] = ["confirmed", "answered", "disputed", "lifted", "pods_gone"];
+const OUTCOMES: [&str; 6] =
+    ["confirmed", "answered", "disputed", "lifted", "pods_gone", "unopposed"];
 /// In the order of `Reply`.
 const REPLIES: [&str; 3] = ["answer", "silence", "no_socket"];
 const GUARDS: [(Guard, &str); 4] = [
@@ -30,7 +33,9 @@ pub(crate) struct NodeMetrics {
     nodes: Gauge<u64>,
     pods: Gauge<u64>,
     suspended: Gauge<u64>,
-    last_guard: Option<Guard>,
+    /// What the log last said of the Pods on lost nodes, and of a guard that stops all verdicts.
+    logged_pods: (usize, usize),
+    logged_guard: Option<Guard>,
 }
 
 impl NodeMetrics {
@@ -61,7 +66,8 @@ impl NodeMetrics {
             nodes: gauge("readyline.nodes", "Nodes that have a Ready or marked tracked Pod"),
             pods: gauge("readyline.node.lost_pods", "Ready or marked Pods on lost nodes"),
             suspended: gauge("readyline.node.suspended", "1 while a guard stops all verdicts"),
-            last_guard: None,
+            logged_pods: (0, 0),
+            logged_guard: None,
         };
         metrics.set_counts(NodeCounts::default());
         metrics
@@ -110,11 +116,27 @@ impl NodeMetrics {
         for (own, label) in GUARDS {
             self.suspended.record((guard == Some(own)).into(), &[KeyValue::new("guard", label)]);
         }
-        // A pause and a lost watch have their own lines in the log.
-        let is_news = std::mem::replace(&mut self.last_guard, guard) != guard;
-        if let Some(guard @ (Guard::NoSockets | Guard::MostNodesSilent)) = guard.filter(|_| is_news)
-        {
-            tracing::warn!("no node is called lost for now: {guard}");
+        self.log_counts(counts);
+    }
+
+    fn log_counts(&mut self, counts: NodeCounts) {
+        let NodeCounts { withdrawn, kept, guard, .. } = counts;
+        if mem::replace(&mut self.logged_pods, (withdrawn, kept)) != (withdrawn, kept) {
+            tracing::info!(withdrawn, kept, mode = %self.mode.value, "Pods on lost nodes");
+        }
+        match guard {
+            Some(own @ (Guard::NoSockets | Guard::MostNodesSilent)) => {
+                if self.logged_guard.replace(own) != guard {
+                    tracing::warn!("no node is called lost for now: {own}");
+                }
+            }
+            // A pause and a lost watch have their own lines in the log.
+            Some(_) => {}
+            None => {
+                if self.logged_guard.take().is_some() {
+                    tracing::info!("nodes can be called lost again");
+                }
+            }
         }
     }
 }

@@ -91,7 +91,7 @@ fn observe_says_what_would_go_and_whether_kubernetes_agreed() {
     assert_eq!((run.report().counts.withdrawn, run.outcomes()), (2, vec![None, None]));
     run.to(130_000);
     assert_eq!((run.turns(0), run.turns(1)), (vec![(50_000, false)], vec![]));
-    assert_eq!(run.report().totals, [1, 0, 1, 0, 0]);
+    assert_eq!(run.report().totals, [1, 0, 1, 0, 0, 0]);
     assert!(run.report().losses.iter().all(|loss| loss.pods == 1));
 }
 
@@ -238,6 +238,7 @@ fn a_living_kubelet_overrules_a_mark_once() {
     let mut run = spread(3, Mark);
     run.set_health(0, Health::NoPodNetwork);
     assert!(run.to(9000).sentence(0).starts_with("marked"));
+    assert_eq!((run.report().nodes[0].marked, run.report().counts.withdrawn), (1, 1));
     assert!(run.explained(0).view.to_string().contains("only its kubelet can undo"));
     assert!(run.to(200_000).sentence(0).contains("its kubelet is alive"));
     assert_eq!((run.oracle.marks.len(), run.turns(0).len()), (1, 1));
@@ -246,7 +247,7 @@ fn a_living_kubelet_overrules_a_mark_once() {
     run.set_health(0, Health::Up);
     run.to(205_000).kill(0, NEVER);
     assert_eq!(run.to(400_000).oracle.marks.len(), 2);
-    assert_eq!(run.outcomes()[0], Some(LossOutcome::Confirmed));
+    assert_eq!(run.outcomes()[0], Some(LossOutcome::Unopposed));
 }
 
 #[test]
@@ -273,10 +274,38 @@ fn a_large_cluster_shares_the_budget_evenly() {
 
 #[test]
 fn a_spent_budget_does_not_turn_a_cut_that_has_ended_into_a_verdict() {
-    let mut run =
-        with_budget(Withdraw, 12, &Vec::from_iter((0..240).map(|pod| (pod % 7, pod % 30))));
-    run.to(5000).cluster.nodes[..12].iter_mut().for_each(|node| node.cut_until = 6800);
-    assert_eq!(run.to(12_000).oracle.verdicts, 0);
+    // Node 0 has so few Pods that all are tried within the cut. The others then spend the budget.
+    let ids = (0..450).filter(|id| id % 30 != 0 || *id < 120);
+    let pods = Vec::from_iter(ids.map(|id| (id % 7, id % 30)));
+    for cut in (2600..5100).step_by(300) {
+        let mut run = with_budget(Withdraw, 12, &pods);
+        let nodes = run.to(cut).cluster.nodes.iter_mut().step_by(3);
+        nodes.for_each(|node| node.cut_until = cut + 1800);
+        assert_eq!(run.to(cut + 4000).oracle.verdicts, 0);
+    }
+}
+
+#[test]
+fn a_tracker_in_doubt_withdraws_no_further_pod_of_a_lost_node() {
+    let mut run = with_pods(Withdraw, &[(0, 0), (0, 1), (1, 1), (1, 2), (1, 3)]);
+    run.kill(0, NEVER);
+    run.to(8000).cluster.change(1, |pod| pod.is_deleted = true);
+    run.to(8500).no_sockets_until = 8800;
+    run.to(8800).cluster.add_pod(0, 2);
+    assert_eq!(run.to(9100).guard(0), Some(Guard::NoSockets));
+}
+
+#[test]
+fn no_mark_is_written_in_doubt_or_without_a_ready_pod_that_answers() {
+    let faults: [fn(&mut Run); 2] = [|run| run.stale_until = NEVER, |run| run.kill(1, NEVER)];
+    for fault in faults {
+        let mut run = with_pods(Mark, &[(0, 0), (0, 1), (1, 2), (1, 3), (1, 4)]);
+        run.mark_refusal = Some("throttled");
+        run.kill(0, NEVER);
+        assert_eq!(run.to(7500).oracle.marks.len(), 1);
+        fault(&mut run);
+        assert_eq!(run.to(15_000).oracle.marks.len(), 1);
+    }
 }
 
 #[test]
