@@ -102,12 +102,14 @@ fn play(run: &mut Run) -> Verdict {
     run.tracker.is_empty().then_some(()).ok_or("something is left of a node".into())
 }
 
-/// `READYLINE_HISTORIES` asks for more of them.
+/// `READYLINE_HISTORIES` asks for more of them, and `READYLINE_FIRST_SEED` for others.
 #[test]
 fn faults_bring_no_false_verdict_and_hide_no_true_one() {
-    let count = std::env::var("READYLINE_HISTORIES").map_or(150, |count| count.parse().unwrap());
+    let setting =
+        |name: &str, default: u64| std::env::var(name).map_or(default, |n| n.parse().unwrap());
+    let (first, count) = (setting("READYLINE_FIRST_SEED", 0), setting("READYLINE_HISTORIES", 150));
     let mut tally = [0; 5];
-    for seed in 0..count {
+    for seed in first..first + count {
         let mut run = random_run(seed);
         if let Err(why) = play(&mut run) {
             panic!("history {seed}, at {} ms: {why}\n{:?}", run.now, run.cluster);

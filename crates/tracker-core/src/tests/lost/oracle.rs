@@ -13,8 +13,9 @@ use crate::*;
 
 pub(super) type Verdict = Result<(), String>;
 
-/// With nothing else going on for this long, a tracker has come to the right view.
-const SETTLING_TIME: u64 = 10_000;
+/// With nothing else going on for this long, a tracker has come to the right view. The slowest
+/// case is a return from doubt in which it must first search each node for a path that is still open.
+const SETTLING_TIME: u64 = 15_000;
 /// A shorter stall is no pause.
 const SHORTEST_PAUSE: u64 = 300;
 
