@@ -1,7 +1,10 @@
 //! Escapes text from manifests, clusters and callers before it is printed or logged, so that a
 //! terminal or a CI runner shows it and does not act on it.
 
-use std::{borrow::Cow, fmt::Write};
+use std::{
+    borrow::Cow,
+    fmt::{self, Write},
+};
 
 /// GitHub's runner acts on this anywhere in a line of a job's log.
 const WORKFLOW_COMMAND: &str = "##[";
@@ -23,11 +26,25 @@ pub fn text(text: &str) -> Cow<'_, str> {
 /// A serializer has already escaped the ASCII control characters in strings, and those that are
 /// left are its layout. Everything that this escapes can only be inside a string.
 pub fn json(json: &str) -> Cow<'_, str> {
+    in_strings(json, |c, out| {
+        c.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(out, "\\u{unit:04x}"))
+    })
+}
+
+/// The same for JSON that is to be read as YAML, which has no surrogate pairs.
+pub fn yaml(json: &str) -> Cow<'_, str> {
+    in_strings(json, |c, out| match u32::from(c) {
+        code @ ..=0xffff => write!(out, "\\u{code:04x}"),
+        code => write!(out, "\\U{code:08x}"),
+    })
+}
+
+fn in_strings(json: &str, escape: impl Fn(char, &mut String) -> fmt::Result) -> Cow<'_, str> {
     let (mut escaped, mut copied) = (String::new(), 0);
     for (at, found) in json.match_indices(|c: char| c == '#' || c > '~') {
         if json[at..].starts_with(WORKFLOW_COMMAND) || found.contains(needs_escape) {
             escaped.push_str(&json[copied..at]);
-            found.encode_utf16().for_each(|unit| _ = write!(escaped, "\\u{unit:04x}"));
+            found.chars().for_each(|c| _ = escape(c, &mut escaped));
             copied = at + found.len();
         }
     }

@@ -45,9 +45,7 @@ fn write_string(out: &mut dyn Write, text: &str) -> io::Result<()> {
     if is_plain {
         out.write_all(text.as_bytes())
     } else {
-        // YAML has no surrogate pairs. Only the invisible tags from U+E0000 are escaped as one.
-        let json = serde_json::to_string(text)?;
-        out.write_all(escape::json(&json).replace(r"\udb40\udc", r"\U000e00").as_bytes())
+        out.write_all(escape::yaml(&serde_json::to_string(text)?).as_bytes())
     }
 }
 
