@@ -197,7 +197,7 @@ impl Sources {
         self.by_source.get(&Source::Pods(feed))?.namespace.as_deref()
     }
 
-    pub(crate) fn is_catching_up(&self, source: Source) -> bool {
+    pub fn is_catching_up(&self, source: Source) -> bool {
         matches!(self.get(source), Some(Freshness::CatchingUp(_)))
     }
 

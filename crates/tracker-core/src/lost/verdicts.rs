@@ -40,13 +40,12 @@ impl LostNodes {
         }
     }
 
-    /// Ends the losses that have no Pod left, and those that Kubernetes has had time for.
+    /// Gives an outcome to the losses that have no Pod left, and to those that Kubernetes has had time for.
     fn review_losses(&mut self, now: Time) {
-        let mut empty: Vec<Arc<str>> = Vec::new();
-        for (name, node) in &mut self.nodes {
+        for node in self.nodes.values_mut() {
             let Some(loss) = &node.loss else { continue };
             if node.members.is_empty() {
-                empty.push(name.clone());
+                self.losses.conclude(node.loss.as_mut(), LossOutcome::PodsGone, now);
             } else if loss.outcome.is_none() && now.since(loss.lost_at) >= AGREEMENT_TIME {
                 // A kubelet that is alive undoes a mark within 10 s.
                 let outcome = match node.members.iter().any(|member| member.is_marked) {
@@ -56,7 +55,6 @@ impl LostNodes {
                 self.losses.conclude(node.loss.as_mut(), outcome, now);
             }
         }
-        empty.iter().for_each(|name| self.lift(name, LossOutcome::PodsGone, now));
     }
 
     fn check_majority(&mut self, now: Time) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Mutex, time::Duratio
 use opentelemetry::metrics::Gauge;
 use readyline_proto::v1::ProblemReason;
 use readyline_serve::{lock, telemetry::meter};
-use readyline_tracker_core::{Freshness, Source, Sources};
+use readyline_tracker_core::{Source, Sources};
 use tokio::time::sleep;
 
 use super::{
@@ -137,7 +137,6 @@ impl Candidate for WriterHealth {
 }
 
 fn is_catching_up(sources: &Sources) -> bool {
-    sources.stale_since().any(|(source, _)| {
-        matches!((source, sources.get(source)), (Source::Pods(_), Some(Freshness::CatchingUp(_))))
-    })
+    let mut all = sources.stale_since().map(|(source, _)| source);
+    all.any(|source| matches!(source, Source::Pods(_)) && sources.is_catching_up(source))
 }
