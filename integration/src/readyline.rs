@@ -15,6 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::{
     app::App,
+    cluster::get,
     process::{Finished, Process, binary, run},
     router::Router,
     wait::eventually,
@@ -68,6 +69,34 @@ impl Readyline {
     pub async fn cli(&self, line: &str) -> Finished {
         let mut command = Command::new(binary("readyline"));
         run(command.args(line.split(' ')).args(["--server", &self.address.to_string()])).await
+    }
+
+    /// Runs such a command again and again, until its standard output holds `text`.
+    pub async fn shows(&self, line: &str, text: &str) {
+        let what = format!("{line} shows {text}");
+        eventually(&what, async || self.cli(line).await.stdout.contains(text)).await;
+    }
+
+    /// The same for standard error, where commands put their notes and warnings.
+    pub async fn notes(&self, line: &str, text: &str) {
+        let what = format!("{line} notes {text}");
+        eventually(&what, async || self.cli(line).await.stderr.contains(text)).await;
+    }
+
+    /// What its admin port gives Prometheus.
+    pub async fn metrics(&self) -> String {
+        get(self.admin.expect("it has an admin port"), "/metrics").await.expect("it has metrics")
+    }
+
+    /// The value of `series`, written as it is scraped but without `readyline_`.
+    pub async fn value(&self, series: &str) -> Option<f64> {
+        let prefix = format!("readyline_{series} ");
+        self.metrics().await.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+    }
+
+    /// Waits until that value is as `wanted`.
+    pub async fn reaches(&self, series: &str, wanted: impl Fn(f64) -> bool) {
+        eventually(series, async || self.value(series).await.is_some_and(&wanted)).await;
     }
 
     /// A client of its store.

@@ -95,18 +95,19 @@ impl ControlPlane {
 
     /// Also runs the controllers that write Endpoints, and mirror them to EndpointSlices.
     pub fn start_endpoints_controllers(&mut self) {
-        self.others.push(self.spawn(
-            "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
-             --secure-port=0 --controllers=endpoint,endpointslicemirroring",
-        ));
+        self.start_controllers("endpoint,endpointslicemirroring");
     }
 
     /// Also runs the node lifecycle controller, with its default times.
     pub fn start_node_controller(&mut self) {
-        self.others.push(self.spawn(
+        self.start_controllers("nodelifecycle");
+    }
+
+    fn start_controllers(&mut self, names: &str) {
+        self.others.push(self.spawn(&format!(
             "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
-             --secure-port=0 --controllers=nodelifecycle",
-        ));
+             --secure-port=0 --controllers={names}"
+        )));
     }
 
     /// Kills the API server. What it has stored stays in etcd.

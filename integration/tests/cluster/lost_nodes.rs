@@ -17,10 +17,7 @@ use readyline_proto::v1::Reason;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::{
-    WEB, linger,
-    nudges::{installed_tracker, shows},
-};
+use crate::{WEB, linger, nudges::installed_tracker};
 
 const MARK: &str = "mark-lost-nodes";
 const WHY: &str = "why default/web";
@@ -71,7 +68,7 @@ async fn a_dead_node_is_withdrawn_reported_and_brought_back() {
             cluster.up(&["--lost-nodes=observe", &format!("--admin-listen={admin}")]).await;
         let (router, observed) = (tracker.router(WEB), observer.router(WEB));
         for one in [&tracker, &observer] {
-            shows(one, "status", "3 answering").await;
+            one.shows("status", "3 answering").await;
         }
         linger().await;
         assert!(has_sent_to_a_pod().await);
@@ -79,9 +76,9 @@ async fn a_dead_node_is_withdrawn_reported_and_brought_back() {
         nodes.kill(0..1).await;
         router.told("web-0", Reason::NodeLost, "its node has stopped answering").await;
         has_ready_endpoints(&cluster, "ours", 2).await;
-        shows(&tracker, WHY, "node: node-0 (lost) has not answered for").await;
-        shows(&tracker, "why default/alone", "kept: its workload would be left with no").await;
-        shows(&observer, WHY, "would be withdrawn, but --lost-nodes is observe").await;
+        tracker.shows(WHY, "node: node-0 (lost) has not answered for").await;
+        tracker.shows("why default/alone", "kept: its workload would be left with no").await;
+        observer.shows(WHY, "would be withdrawn, but --lost-nodes is observe").await;
         let status = tracker.cli("status -o json").await.json();
         let node = &status["lostNodes"]["nodes"][0];
         assert_eq!(
@@ -93,14 +90,14 @@ async fn a_dead_node_is_withdrawn_reported_and_brought_back() {
 
         nodes.restore().await;
         has_ready_endpoints(&cluster, "ours", 3).await;
-        shows(&observer, "status", "since the tracker started: 1 answered").await;
+        observer.shows("status", "since the tracker started: 1 answered").await;
         assert_eq!(router.turns("web-0"), [true, false, true]);
 
         nodes.kill(1..2).await;
-        shows(&observer, WHY, "would be withdrawn").await;
+        observer.shows(WHY, "would be withdrawn").await;
         let unready = r#"{"status":{"conditions":[{"type":"Ready","status":"False"}]}}"#;
         cluster.kubectl(&format!("patch pod web-1 --subresource=status -p {unready}")).await.ok();
-        shows(&observer, "status", "1 confirmed, 1 answered").await;
+        observer.shows("status", "1 confirmed, 1 answered").await;
         let metrics = get(admin, "/metrics").await.unwrap();
         assert!(metrics.contains(r#"node_losses_total{outcome="confirmed"} 1"#), "{metrics}");
         assert_eq!([observed.turns("web-0"), unmoved.turns("web-0")], [[true], [true]]);
@@ -121,7 +118,7 @@ async fn two_replicas_mark_a_pod_once_and_the_built_in_slices_follow() {
         for _ in 0..2 {
             let flags = ["--lost-nodes=mark", "--nudge-kubelet"];
             trackers.push(installed_tracker(&cluster, &["nudge", MARK], &flags).await);
-            shows(trackers.last().unwrap(), "status", "3 answering").await;
+            trackers.last().unwrap().shows("status", "3 answering").await;
         }
         let router = trackers[0].router(WEB);
         linger().await;
@@ -130,14 +127,14 @@ async fn two_replicas_mark_a_pod_once_and_the_built_in_slices_follow() {
         has_ready_endpoints(&cluster, "web", 2).await;
         router.told("web-0", Reason::NodeLost, "only its kubelet can undo").await;
         for tracker in &trackers {
-            shows(tracker, "status", "1 lost").await;
-            shows(tracker, "status -o json", r#""marked": 1"#).await;
+            tracker.shows("status", "1 lost").await;
+            tracker.shows("status -o json", r#""marked": 1"#).await;
         }
         // The kubelet comes back, and the path to its Pods does not.
         nodes.revive_kubelets();
         has_ready_endpoints(&cluster, "web", 3).await;
         for tracker in &trackers {
-            shows(tracker, WHY, "its kubelet is alive, so it is not marked").await;
+            tracker.shows(WHY, "its kubelet is alive, so it is not marked").await;
         }
         linger().await;
         assert!(cluster.is_ready("web-0").await);
@@ -158,10 +155,10 @@ async fn without_the_right_to_mark_the_refusal_is_named_and_the_pod_is_still_wit
         let nodes = three_nodes(&cluster).await;
         let tracker = installed_tracker(&cluster, &[], &["--lost-nodes=mark"]).await;
         tracker.process.printed("will not be able to mark").await;
-        shows(&tracker, "status", "3 answering").await;
+        tracker.shows("status", "3 answering").await;
         linger().await;
         nodes.kill(0..1).await;
-        shows(&tracker, WHY, "withdrawn, but marking it failed: the API server answered 403").await;
+        tracker.shows(WHY, "withdrawn, but marking it failed: the API server answered 403").await;
         assert!(cluster.is_ready("web-0").await);
     })
     .await;

@@ -35,14 +35,6 @@ async fn start_and_open(cluster: &Cluster, tracker: &Readyline, name: &str, cont
     cluster.kubelet.create_file(name, OPEN);
 }
 
-pub(crate) async fn shows(tracker: &Readyline, verb: &str, text: &str) {
-    eventually(&format!("{verb} shows {text}"), async || {
-        let output = tracker.cli(verb).await;
-        output.stdout.contains(text) || output.stderr.contains(text)
-    })
-    .await;
-}
-
 /// Installs the base with `components`, and starts a tracker with its account's rights.
 pub(crate) async fn installed_tracker(
     cluster: &Cluster,
@@ -67,9 +59,9 @@ async fn a_nudge_makes_the_kubelet_turn_a_pod_ready_and_every_command_shows_it()
     start_and_open(&cluster, &tracker, "web", &[switched_app(NEVER)]).await;
     tracker.router(WEB).told("web", Reason::KubernetesReady, "").await;
 
-    shows(&tracker, &format!("why {WEB}"), "nudge: the kubelet passed it").await;
-    shows(&tracker, "status", " of 1").await;
-    shows(&tracker, "history", "EST. GAIN is an estimate").await;
+    tracker.shows(&format!("why {WEB}"), "nudge: the kubelet passed it").await;
+    tracker.shows("status", " of 1").await;
+    tracker.notes("history", "EST. GAIN is an estimate").await;
     let startup = &tracker.cli("history -o json").await.json()["startups"][0];
     assert!(
         startup["nudges"].as_u64() >= Some(1) && startup["nudgeToReady"].is_string(),
@@ -116,7 +108,7 @@ async fn two_trackers_store_each_attempt_once() {
     let trackers = [cluster.up(&[NUDGE]).await, cluster.up(&[NUDGE]).await];
     start_and_open(&cluster, &trackers[0], "web", &[switched_app(NEVER)]).await;
     for tracker in &trackers {
-        shows(tracker, &format!("why {WEB}"), "attempt 2 is stored").await;
+        tracker.shows(&format!("why {WEB}"), "attempt 2 is stored").await;
     }
     trackers[0].tracker_runs_for(1).await;
 
@@ -142,13 +134,13 @@ async fn a_kubelet_that_ignores_nudges_is_named_and_spared() {
         start_and_open(&cluster, &tracker, "b", &app),
         start_and_open(&cluster, &tracker, "c", &app),
     );
-    shows(&tracker, "status", "nudges bring nothing on these nodes: node").await;
+    tracker.notes("status", "nudges bring nothing on these nodes: node").await;
     tracker.process.printed("nudges bring nothing on this node").await;
     assert!(!tracker.cli("status -n default").await.stderr.contains("node"));
 
     start_and_open(&cluster, &tracker, "d", &app).await;
     assert!(router.ready("d").await.early);
-    shows(&tracker, &format!("why {WEB}"), "skipped, as nudges bring nothing on its node").await;
+    tracker.shows(&format!("why {WEB}"), "skipped, as nudges bring nothing on its node").await;
     assert_eq!(annotation(&cluster, "d").await, None);
 }
 
@@ -226,8 +218,8 @@ async fn a_missing_right_is_named_and_delays_no_router() {
         installed_tracker(&cluster, &[], &[NUDGE, &format!("--admin-listen={admin}")]).await;
     start_and_open(&cluster, &tracker, "web", &[switched_app(NEVER)]).await;
     assert!(tracker.router(WEB).ready("web").await.early);
-    shows(&tracker, &format!("why {WEB}"), "attempt 2 failed: the API server answered 403").await;
-    shows(&tracker, "status", "2 failed").await;
+    tracker.shows(&format!("why {WEB}"), "attempt 2 failed: the API server answered 403").await;
+    tracker.shows("status", "2 failed").await;
     assert!(
         get(admin, "/metrics")
             .await
@@ -259,12 +251,13 @@ async fn a_webhook_that_hangs_or_rejects_is_named_and_delays_no_router() {
     })).await;
     let (router, why) = (tracker.router(WEB), format!("why {WEB}"));
     start_and_open(&cluster, &tracker, "first", &[switched_app(NEVER)]).await;
-    shows(&tracker, &why, "the API server has yet to answer attempt").await;
+    tracker.shows(&why, "the API server has yet to answer attempt").await;
     start_and_open(&cluster, &tracker, "second", &[switched_app(NEVER)]).await;
     assert!(router.ready("first").await.early && router.ready("second").await.early);
 
     webhook.rejects.send_replace(true);
-    shows(&tracker, &why, r#"admission webhook "guard.example.com" denied the request: frozen"#)
+    tracker
+        .shows(&why, r#"admission webhook "guard.example.com" denied the request: frozen"#)
         .await;
     assert_eq!(router.routable().len(), 2);
 }

@@ -194,12 +194,9 @@ async fn the_kubelet_overrules_a_mark_once(cluster: &Cluster<Guest>) {
 
     let tracker = cluster.up(&["--namespace", MARKED, "--lost-nodes=mark"]).await;
     let router = tracker.router("marked/web");
-    let shows = async |verb: &str, text: &str| {
-        eventually(text, async || tracker.cli(verb).await.stdout.contains(text)).await;
-    };
-    shows("status", "2 answering").await;
+    tracker.shows("status", "2 answering").await;
     nft(&format!("table ip path {{ chain input {{ type filter hook input priority 0; ip saddr {ip} drop; }}; }}")).await;
-    shows("why marked/web", "its kubelet is alive, so it is not marked").await;
+    tracker.shows("why marked/web", "its kubelet is alive, so it is not marked").await;
 
     // Two more of the kubelet's turns, in which a second mark would show.
     tokio::time::sleep(std::time::Duration::from_secs(20)).await;

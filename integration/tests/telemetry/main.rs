@@ -6,7 +6,7 @@ mod metrics;
 mod monitoring;
 mod traces;
 
-use readyline_integration::{Launcher, Readyline, Services, cluster::get, eventually};
+use readyline_integration::{Launcher, Services};
 
 const WEB: &str = "default/web";
 
@@ -21,25 +21,4 @@ async fn observed_services(adjust: impl Fn(&mut Launcher)) -> Services {
     let services = Services::start(|launcher| adjust(observed(launcher))).await;
     services.tracker.reaches(r#"staleness_seconds{watch="store"}"#, |age| age == 0.0).await;
     services
-}
-
-/// Reads the metrics of a server that is [`observed`].
-trait Scrape {
-    async fn metrics(&self) -> String;
-
-    /// The value of `series`, written as it is scraped but without `readyline_`.
-    async fn value(&self, series: &str) -> Option<f64> {
-        let prefix = format!("readyline_{series} ");
-        self.metrics().await.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
-    }
-
-    async fn reaches(&self, series: &str, wanted: impl Fn(f64) -> bool) {
-        eventually(series, async || self.value(series).await.is_some_and(&wanted)).await;
-    }
-}
-
-impl Scrape for Readyline {
-    async fn metrics(&self) -> String {
-        get(self.admin.expect("it has an admin port"), "/metrics").await.expect("it has metrics")
-    }
 }

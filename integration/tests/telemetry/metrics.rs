@@ -9,7 +9,7 @@ use readyline_proto::v1::{
 use rustix::process::Signal;
 use tower::ServiceExt;
 
-use crate::{Scrape, WEB, observed, observed_services};
+use crate::{WEB, observed, observed_services};
 
 fn calls(code: &str, method: &str) -> String {
     format!(r#"rpc_calls_total{{code="{code}",method="{method}"}}"#)

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Scrape, WEB, observed_services};
+use crate::{WEB, observed_services};
 
 fn path(name: &str) -> PathBuf {
     repository().join("deploy/monitoring").join(name)

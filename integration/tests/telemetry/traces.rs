@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tonic::Request;
 
 use crate::{
-    Scrape, WEB,
+    WEB,
     collector::{Collector, attribute},
     observed, observed_services,
 };

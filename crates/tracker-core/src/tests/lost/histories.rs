@@ -102,14 +102,11 @@ fn play(run: &mut Run) -> Verdict {
     run.tracker.is_empty().then_some(()).ok_or("something is left of a node".into())
 }
 
-/// `READYLINE_HISTORIES` asks for more of them, and `READYLINE_FIRST_SEED` for others.
 #[test]
 fn faults_bring_no_false_verdict_and_hide_no_true_one() {
-    let setting =
-        |name: &str, default: u64| std::env::var(name).map_or(default, |n| n.parse().unwrap());
-    let (first, count) = (setting("READYLINE_FIRST_SEED", 0), setting("READYLINE_HISTORIES", 150));
+    let (seeds, count) = crate::tests::seeds(150);
     let mut tally = [0; 5];
-    for seed in first..first + count {
+    for seed in seeds {
         let mut run = random_run(seed);
         if let Err(why) = play(&mut run) {
             panic!("history {seed}, at {} ms: {why}\n{:?}", run.now, run.cluster);

@@ -302,12 +302,9 @@ impl<'a> Simulation<'a> {
 
 #[test]
 fn no_history_breaks_a_rule() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |n| n.parse::<u64>().unwrap());
-    let (first, histories) =
-        (setting("READYLINE_FIRST_SEED", 0), setting("READYLINE_HISTORIES", 1500));
+    let (seeds, histories) = super::seeds(1500);
     let mut tally = Tally::default();
-    for seed in first..first + histories {
+    for seed in seeds {
         Simulation::run(seed, &mut tally)
             .unwrap_or_else(|broken| panic!("seed {seed} breaks {broken}"));
     }

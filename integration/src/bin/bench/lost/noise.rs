@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use readyline_integration::{
     Launcher, Readyline, Router,
-    cluster::{Cluster, Nodes, Noise, get, nft},
+    cluster::{Cluster, Nodes, Noise, nft},
     eventually,
     routers::front,
 };
@@ -114,19 +114,14 @@ pub(super) async fn measure(minutes: u16, report: &mut Report) -> anyhow::Result
 }
 
 async fn all_answer(tracker: &Readyline) {
-    let expected = format!("{NODES} answering");
-    eventually("every node answers", async || {
-        tracker.cli("status").await.stdout.contains(&expected)
-    })
-    .await;
+    tracker.shows("status", &format!("{NODES} answering")).await;
 }
 
 fn withdrawals(routers: &[Router]) -> usize {
     routers.iter().flat_map(Router::changes).filter(|backend| !backend.ready()).count()
 }
 
-async fn replies(tracker: &Readyline, reply: &str) -> anyhow::Result<String> {
-    let metrics = get(tracker.admin.expect("it was given one"), "/metrics").await?;
-    let series = format!("readyline_node_heartbeats_total{{reply=\"{reply}\"}} ");
-    Ok(metrics.lines().filter_map(|line| line.strip_prefix(&series)).collect())
+async fn replies(tracker: &Readyline, reply: &str) -> anyhow::Result<f64> {
+    let series = format!("node_heartbeats_total{{reply=\"{reply}\"}}");
+    tracker.value(&series).await.context(series)
 }
