@@ -30,9 +30,7 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let Some(request) =
-            planning::checked_request(planning::read_files(&self.files)?, &self.plan)?
-        else {
+        let Some(request) = planning::checked_request(&self.files, &self.plan)? else {
             print::note("nothing was applied");
             return Ok(ExitCode::FAILURE);
         };

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use clap::{Args, FromArgMatches};
 use readyline_client::{Backend, Scope};
-use readyline_proto::v1::{ManifestFile, manifest_file::Source};
+use readyline_proto::v1::{ManifestFile, RegisterRevisionRequest, manifest_file::Source};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpSocket},
@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     changes::Printer,
-    planning::{self, PlanFlags},
+    planning,
     print::{self, Format},
     up::Services,
     watch::Subscriber,
@@ -45,7 +45,7 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
         print::span(START_UP)
     ))?;
     print::line("")?;
-    let request = planning::checked_request(files, &PlanFlags::default())?;
+    let request = Some(RegisterRevisionRequest { files, options: None });
     let mut running = throwaway_services()?.start(request, &[address.ip()], drop).await?;
     let mut subscriber = Subscriber::new(running.remote()?, Scope::Everything)?;
     subscriber.quiet = true;

@@ -84,7 +84,7 @@ impl Up {
         }
         let mut request: Option<RegisterRevisionRequest> = None;
         if !self.files.is_empty() {
-            request = planning::checked_request(planning::read_files(&self.files)?, &self.plan)?;
+            request = planning::checked_request(&self.files, &self.plan)?;
             if request.is_none() {
                 print::note("nothing was applied, and no server was started");
                 return Ok(ExitCode::FAILURE);

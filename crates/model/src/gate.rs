@@ -2,8 +2,11 @@
 
 use readyline_proto::v1::{Gate, GateKind, probe::Handler};
 
-/// What `gate` checks, such as `HTTP :8080/ready`. `readyline plan` prints it, and the tracker
-/// gives it as `GateStatus.target`, which scripts may read. It holds the user's text unescaped.
+use crate::http::path_and_query;
+
+/// What `gate` checks, such as `HTTP :8080/ready`, with the path as it is sent. `readyline plan`
+/// prints it, and the tracker gives it as `GateStatus.target`, which scripts may read. It holds the
+/// user's text unescaped.
 pub fn describe(gate: &Gate) -> String {
     match (gate.kind(), gate.probe.as_ref().and_then(|probe| probe.handler.as_ref())) {
         (GateKind::Running, _) => "container running".to_owned(),
@@ -12,8 +15,7 @@ pub fn describe(gate: &Gate) -> String {
         (_, Some(Handler::TcpSocket(tcp))) => format!("TCP {}:{}", tcp.host, tcp.port),
         (_, Some(Handler::HttpGet(get))) => {
             let scheme = if get.tls { "HTTPS" } else { "HTTP" };
-            let slash = if get.path.starts_with('/') { "" } else { "/" };
-            format!("{scheme} {}:{}{slash}{}", get.host, get.port, get.path)
+            format!("{scheme} {}:{}{}", get.host, get.port, path_and_query(&get.path))
         }
         (_, Some(Handler::Grpc(grpc))) => {
             let tls = if grpc.tls { "+TLS" } else { "" };
@@ -51,6 +53,10 @@ mod tests {
                 "TCP db:5",
             ),
             (probed(Handler::HttpGet(get.clone())), "HTTP :80/up"),
+            (
+                probed(Handler::HttpGet(HttpGetAction { path: "//up".into(), ..get.clone() })),
+                "HTTP :80/",
+            ),
             (probed(Handler::HttpGet(HttpGetAction { tls: true, ..get })), "HTTPS :80/up"),
             (probed(Handler::Grpc(grpc.clone())), "gRPC :81"),
             (

@@ -6,5 +6,7 @@ pub const WORKLOAD: &str = "readyline.dev/workload";
 pub const KNATIVE_REVISION: &str = "serving.knative.dev/revision";
 /// On a Pod: asks for Istio's ambient mode. See [`crate::mesh::is_ambient`].
 pub const ISTIO_DATAPLANE_MODE: &str = "istio.io/dataplane-mode";
+/// On a Namespace: `true` opts in all of its Pods.
+pub const TRACK: &str = "readyline.dev/track";
 /// The label selector of the Namespaces in which every Pod is tracked.
 pub const TRACKED_NAMESPACES_SELECTOR: &str = "readyline.dev/track=true";

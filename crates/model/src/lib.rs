@@ -11,6 +11,7 @@ pub mod annotations;
 pub mod conditions;
 pub mod container;
 pub mod gate;
+pub mod http;
 pub mod labels;
 pub mod mesh;
 pub mod ports;

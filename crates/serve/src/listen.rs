@@ -81,7 +81,7 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    async fn bind(address: SocketAddr) -> Result<Self, ServeError> {
+    pub(crate) async fn bind(address: SocketAddr) -> Result<Self, ServeError> {
         let failed = |source: io::Error| ServeError::Bind { address, source };
         let socket = TcpListener::bind(address).await.map_err(failed)?;
         Ok(Self { address: socket.local_addr().map_err(failed)?, socket })

@@ -1,6 +1,9 @@
 //! Serves gRPC services beside health and reflection until the process is told to stop.
 
-use std::{convert::Infallible, io, net::SocketAddr, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible, io, net::SocketAddr, num::NonZeroU32, path::PathBuf, sync::Arc,
+    time::Duration,
+};
 
 use hyper_util::rt::TokioIo;
 use tokio::{io::DuplexStream, sync::mpsc, task::JoinSet};
@@ -46,6 +49,7 @@ const IN_PROCESS_BUFFER_BYTES: usize = 64 << 10;
 pub struct Server {
     main: Listener,
     admin: Option<Listener>,
+    webhook: Option<(Listener, Arc<Reloaded<Tls>>, axum::Router)>,
     dial_in_process: mpsc::Sender<DuplexStream>,
     in_process: mpsc::Receiver<DuplexStream>,
     routes: Routes,
@@ -78,6 +82,7 @@ impl Server {
         Ok(Self {
             main,
             admin,
+            webhook: None,
             dial_in_process,
             in_process,
             routes: Routes::default(),
@@ -137,6 +142,20 @@ impl Server {
         self.routes = std::mem::take(&mut self.routes).add_service(service);
     }
 
+    /// Binds a further port, which serves `routes` over TLS to anyone. The API server presents no
+    /// identity to a webhook unless it is specially set up to.
+    pub async fn add_webhook(
+        &mut self,
+        address: SocketAddr,
+        chain: PathBuf,
+        key: PathBuf,
+        routes: axum::Router,
+    ) -> Result<(), ServeError> {
+        let tls = Arc::new(Tls::load_for_https(chain, key)?);
+        self.webhook = Some((Listener::bind(address).await?, tls, routes));
+        Ok(())
+    }
+
     /// Serves until draining has started and calls have finished.
     pub async fn serve(self) -> Result<(), ServeError> {
         self.serve_after(std::future::ready(())).await
@@ -146,7 +165,7 @@ impl Server {
     /// The in-process channel and the admin port answer from the start.
     pub async fn serve_after(self, open: impl Future<Output = ()>) -> Result<(), ServeError> {
         let Self { main, admin, in_process, routes, services, health, drain, .. } = self;
-        let Self { tls, guard, limits, stopping, .. } = self;
+        let Self { tls, guard, limits, stopping, webhook, .. } = self;
         let max_connections = NonZeroU32::new(limits.max_connections);
         let reporter = HealthReporter::new();
         let grpc_health = OpenHealth::server(reporter.clone());
@@ -174,6 +193,15 @@ impl Server {
             let builder = builder().accept_http1(true);
             let incoming = accept::connections(admin, None, max_connections);
             side_servers.spawn(builder.serve_with_incoming(routes, incoming));
+        }
+        let mut certificates: Vec<Arc<Reloaded<Tls>>> = tls.iter().cloned().collect();
+        if let Some((listener, tls, routes)) = webhook {
+            tracing::info!("webhook port on {}", listener.address);
+            certificates.push(tls.clone());
+            let incoming = accept::connections(listener, Some(tls), max_connections);
+            side_servers.spawn(
+                builder().accept_http1(true).serve_with_incoming(Routes::from(routes), incoming),
+            );
         }
 
         let serve_main = async {
@@ -206,14 +234,14 @@ impl Server {
             served = serve_main => Ok(served?),
             () = report_health => Ok(()),
             () = stop => Ok(()),
-            died = sweep(tls.clone(), guard.clone()) => Err(died),
+            died = sweep(certificates, guard.clone()) => Err(died),
         }
     }
 }
 
 /// Takes up rotated files, and ends the streams that have lost their right.
-async fn sweep(tls: Option<Arc<Reloaded<Tls>>>, guard: Option<Arc<Guard>>) -> ServeError {
-    if tls.is_none() && guard.is_none() {
+async fn sweep(tls: Vec<Arc<Reloaded<Tls>>>, guard: Option<Arc<Guard>>) -> ServeError {
+    if tls.is_empty() && guard.is_none() {
         return std::future::pending().await;
     }
     loop {

@@ -34,10 +34,28 @@ impl Tls {
         client_ca: Option<PathBuf>,
     ) -> Result<Reloaded<Self>, FileError> {
         let paths = [chain, key].into_iter().chain(client_ca).collect();
-        Reloaded::load(paths, |files| Self::parse(&files[0], &files[1], files.get(2)))
+        Reloaded::load(paths, |files| {
+            // gRPC's own clients refuse a server that does not choose HTTP/2.
+            Self::parse(&files[0], &files[1], files.get(2), &[b"h2"])
+        })
     }
 
-    fn parse(chain: &File, key: &File, client_ca: Option<&File>) -> Result<Self, FileError> {
+    /// For a webhook, which the API server mostly calls over HTTP/1.1.
+    pub(crate) fn load_for_https(
+        chain: PathBuf,
+        key: PathBuf,
+    ) -> Result<Reloaded<Self>, FileError> {
+        Reloaded::load(vec![chain, key], |files| {
+            Self::parse(&files[0], &files[1], None, &[b"http/1.1", b"h2"])
+        })
+    }
+
+    fn parse(
+        chain: &File,
+        key: &File,
+        client_ca: Option<&File>,
+        protocols: &[&[u8]],
+    ) -> Result<Self, FileError> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let clients = match client_ca {
             Some(file) => verifier(file, provider.clone())?,
@@ -54,8 +72,7 @@ impl Tls {
                 builder.with_single_cert(certificates, private_key)
             })
             .map_err(|error| chain.error(format_args!("cannot be used with its key: {error}")))?;
-        // gRPC's own clients refuse a server that does not choose it.
-        config.alpn_protocols = vec![b"h2".to_vec()];
+        config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
         Ok(Self { acceptor: Arc::new(config).into(), clients })
     }
 

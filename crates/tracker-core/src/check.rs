@@ -186,7 +186,7 @@ impl Check {
                     self.set_passed(true, now);
                 }
             }
-            Outcome::Failed(_) => {
+            Outcome::Failed(_) | Outcome::FailedAfter(..) => {
                 (self.passes_in_a_row, self.errors_in_a_row) = (0, 0);
                 if let Regime::Steady { .. } = regime {
                     self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);

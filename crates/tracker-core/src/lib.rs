@@ -39,7 +39,7 @@ pub use lost::{
     MarkResult, NodeCounts, NodeEvent, NodeReport, NodeState, NodeView, PodOnNode, Reply,
 };
 pub use nudge::{NudgeEffect, NudgeOrder, NudgeProgress, NudgeResponse, NudgeValue, NudgeView};
-pub use outcome::{Failure, Outcome};
+pub use outcome::{Failure, Outcome, Redirect};
 pub use plan::{Action, Gate, HttpGet, Plan, Protocol};
 pub use pod::{Container, Pod, ReadyCondition, Startup, node_clock_correction};
 pub use sources::{FIRST_LIST, FIRST_SYNC, FeedId, Freshness, Source, Sources, Subject};

@@ -11,10 +11,20 @@ pub enum Outcome {
         other_host: bool,
     },
     Failed(Failure),
+    /// The request that failed was the one that a redirect led to.
+    FailedAfter(Redirect, Failure),
     /// The response broke off or stalled in its body. The kubelet counts that neither way.
     BrokenBody,
     /// The tracker could not open a socket, which says nothing about the backend.
     NoSocket,
+}
+
+/// A redirect that was followed, and where to on the backend's own address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Redirect {
+    pub status: u16,
+    pub tls: bool,
+    pub port: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +40,6 @@ pub enum Failure {
     Unsendable,
     Status(u16),
     BadRedirect,
-    RedirectRefused,
     TooManyRedirects,
     NoHealthService,
     UnknownService,
@@ -55,7 +64,7 @@ impl Outcome {
     }
 
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Failed(_))
+        matches!(self, Self::Failed(_) | Self::FailedAfter(..))
     }
 }
 
@@ -73,6 +82,10 @@ impl fmt::Display for Outcome {
                 write!(f, "passed on HTTP {status}, which leads nowhere")
             }
             Self::Failed(failure) => failure.fmt(f),
+            Self::FailedAfter(Redirect { status, tls, port }, failure) => {
+                let scheme = if *tls { "https" } else { "http" };
+                write!(f, "{failure}, after a {status} redirect to {scheme} on port {port}")
+            }
             Self::BrokenBody => f.write_str(
                 "the response broke off or stalled in its body, which counts neither way",
             ),
@@ -100,7 +113,6 @@ impl fmt::Display for Failure {
             }
             Self::Unsendable => "the probe's path or a header cannot be sent in a request",
             Self::BadRedirect => "redirected to a location that is not an HTTP URL",
-            Self::RedirectRefused => "redirected to a port that refuses connections",
             Self::TooManyRedirects => "too many redirects: stopped after 10 requests",
             Self::NoHealthService => "the server does not implement grpc.health.v1.Health",
             Self::UnknownService => "the health service does not know this service name",

@@ -158,7 +158,7 @@ async fn redirects_are_followed_on_the_backend_alone() {
     for app in [&local, &away, &looping] {
         server.declare(WEB, app.listen(8080).ip, "").await;
     }
-    router.told(local.ip, Reason::Probing, "HTTP 500").await;
+    router.told(local.ip, Reason::Probing, "HTTP 500, after a 302 redirect to http on").await;
     router.told(looping.ip, Reason::Probing, "too many redirects").await;
     assert!(router.ready(away.ip).await.warnings[0].contains("another host"));
     assert_eq!(other.connections(), 0);

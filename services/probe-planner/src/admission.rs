@@ -1,7 +1,7 @@
 //! Takes one workload through all that could refuse it, in the order in which a cluster does.
 
 use crate::{
-    Code,
+    Code, Level,
     cluster::Cluster,
     findings::{Findings, quoted},
     knative::{self, KnativePod},
@@ -9,7 +9,7 @@ use crate::{
         self,
         names::{is_dns_label, is_dns_subdomain},
     },
-    manifest::{Object, Platform, Workload, spec::PodSpec},
+    manifest::{self, Object, Platform, Workload, spec::PodSpec},
 };
 
 /// A workload that will get pods.
@@ -33,6 +33,16 @@ pub(crate) fn admit<'a>(
     cluster: &Cluster,
     findings: &mut Findings,
 ) -> Option<Admitted<'a>> {
+    let is_kubernetes = workload.kind.platform() == Platform::Kubernetes;
+    if workload.is_embedded() {
+        manifest::settle(&object.root, &mut spec, findings);
+        findings.discard(|found| object.is_about_placeholder(found));
+        return (findings.refusals() == 0).then_some(Admitted { spec, knative: None });
+    } else if cluster.is_live && is_kubernetes {
+        // The API server knows best what it takes, and may be newer than the planner.
+        findings.discard(|found| found.code.level() == Level::Refusal);
+        return Some(Admitted { spec, knative: None });
+    }
     // What could not be decoded counts as absent, and validating the rest would blame the wrong field.
     let is_decoded = findings.refusals() == 0;
     check_identity(object, workload, cluster, findings);
@@ -51,6 +61,8 @@ pub(crate) fn admit<'a>(
             Some(pod)
         }
     };
+    // The other rules can do without a name.
+    findings.discard(|found| found.code == Code::InvalidName && object.is_about_placeholder(found));
     (findings.refusals() == 0).then_some(Admitted { spec, knative })
 }
 

@@ -41,6 +41,13 @@ impl Annotations {
             );
         let mut annotations = Self { mesh, ..Self::default() };
         let pod_path = workload.kind.layout.metadata;
+        if workload.is_embedded() {
+            // Which annotations reach the pods is up to the operator.
+            for metadata in [workload.root.get("metadata"), workload.pod_metadata] {
+                ours(metadata).for_each(|(key, value)| _ = annotations.apply(key, value, spec));
+            }
+            return annotations;
+        }
         let outer = (pod_path != "metadata").then(|| ("metadata", workload.root.get("metadata")));
         for (path, metadata) in outer.into_iter().chain([(pod_path, workload.pod_metadata)]) {
             for (key, value) in ours(metadata) {
@@ -105,6 +112,12 @@ impl Annotations {
         }
         problems
     }
+}
+
+/// Whether the annotation of `object`, which is no workload, silences `code`.
+pub(crate) fn silences(object: &Node<'_>, code: Code) -> bool {
+    let list = object.get("metadata").get("annotations").get(IGNORE).as_str();
+    list_items(list.unwrap_or_default()).any(|name| name == code.name())
 }
 
 fn ours<'a>(metadata: &'a Node<'a>) -> impl Iterator<Item = (&'a str, &'a str)> {

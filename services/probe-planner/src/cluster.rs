@@ -127,6 +127,9 @@ pub(crate) struct Cluster {
     pub(crate) api_server: Version,
     pub(crate) kubelet: Version,
     pub(crate) ignored: Vec<Code>,
+    /// The API server has admitted the objects, and the findings go to whoever changed them, who
+    /// may not be allowed to read a variable's value.
+    pub(crate) is_live: bool,
     features: BTreeMap<&'static str, bool>,
 }
 
@@ -156,7 +159,7 @@ impl Cluster {
             .extend(Code::ALL.iter().filter(|code| code.is_optional() && !enabled.contains(code)));
         ignored.sort_unstable();
         ignored.dedup();
-        Ok(Self { api_server, kubelet, ignored, features })
+        Ok(Self { api_server, kubelet, ignored, is_live: false, features })
     }
 
     pub(crate) fn has(&self, flag: KnativeFlag) -> bool {

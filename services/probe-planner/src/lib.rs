@@ -4,9 +4,10 @@
 //! file -> document -> manifest -> admission -> model -> gates -> plan
 //!         (a tree)    (a spec)    (kubernetes,   |
 //!                                  knative)      +-> diagnose, timeline
+//!                                                    (shell)  +-> edits -> fix
 //! ```
 //!
-//! Only `service` and `program` do I/O, and they need the feature `server`. This crate serves
+//! Only `service`, `webhook` and `program` do I/O, and they need the feature `server`. This crate serves
 //! Readyline's own binaries and makes no promise to other programs, which should call the
 //! `ProbePlanner` gRPC service.
 
@@ -18,6 +19,7 @@ mod diagnose;
 mod document;
 mod error;
 mod findings;
+mod fix;
 mod gates;
 mod knative;
 mod kubernetes;
@@ -30,13 +32,17 @@ mod program;
 mod render;
 #[cfg(feature = "server")]
 mod service;
+mod shell;
 mod timeline;
 mod version;
+#[cfg(feature = "server")]
+mod webhook;
 
-pub use compile::{compile, compile_pod, recompile, render};
+pub use compile::{check, compile, compile_pod, recompile, render};
 pub use document::file_text;
 pub use error::Error;
 pub use findings::{Code, Level};
+pub use fix::{Fixer, Replacement};
 pub use limits::{INPUT_BYTES, Limit};
 #[cfg(feature = "server")]
 pub use program::main;

@@ -1,9 +1,11 @@
-//! `probe-planner`: serves the `ProbePlanner` gRPC service.
+//! `probe-planner`: serves the `ProbePlanner` gRPC service, and the admission webhook if asked to.
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use readyline_serve::{ListenOptions, Server, TelemetryOptions, parse_flags, run_main};
+
+use crate::webhook::WebhookOptions;
 
 /// Compiles container specs into probe plans and finds probes that cannot work. Keeps no state.
 #[derive(Debug, Parser)]
@@ -18,6 +20,9 @@ struct Options {
 
     #[command(flatten)]
     telemetry: TelemetryOptions,
+
+    #[command(flatten)]
+    webhook: WebhookOptions,
 }
 
 /// Runs the program `probe-planner`, with the flags of this process.
@@ -29,6 +34,7 @@ pub fn main() -> ExitCode {
     run_main("probe-planner", &options.telemetry, async {
         let mut server = Server::bind(&options.listen).await?;
         crate::add_to(&mut server);
+        options.webhook.add_to(&mut server).await?;
         Ok(server.serve().await?)
     })
 }

@@ -1,10 +1,13 @@
 //! Diagnostics in the forms that CI systems read.
 
-use std::io::{self, Write};
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use readyline_probe_planner::Code;
-use readyline_proto::v1::{CompileResponse, Diagnostic, Severity};
+use readyline_probe_planner::{Code, Fixer, Replacement, file_text};
+use readyline_proto::v1::{CompileResponse, Diagnostic, ManifestFile, Severity};
 use readyline_serve::escape;
 use serde_json::{Value, json};
 
@@ -41,7 +44,26 @@ pub(super) fn write_annotation(out: &mut dyn Write, diagnostic: &Diagnostic) -> 
     )
 }
 
-pub(super) fn sarif(response: &CompileResponse) -> Value {
+pub(super) fn sarif(response: &CompileResponse, files: &[ManifestFile]) -> Value {
+    let files_by_name: HashMap<&str, &ManifestFile> =
+        files.iter().map(|file| (&*file.name, file)).collect();
+    let (all, mut results) = (diagnostics(response).collect::<Vec<_>>(), Vec::new());
+    for of_one_file in all.chunk_by(|a, b| a.file == b.file) {
+        let has_edits = of_one_file.iter().any(|found| !found.edits.is_empty());
+        let file = files_by_name.get(&*of_one_file[0].file).filter(|_| has_edits);
+        let text = file.map(|file| file_text(file)).unwrap_or_default();
+        let line_starts: Vec<usize> =
+            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let mut fixer = Fixer::new(&text);
+        for found in of_one_file {
+            let replacements =
+                (!found.edits.is_empty()).then(|| fixer.replacements(found).ok()).flatten();
+            let in_sarif =
+                |replacement: &Replacement| sarif_replacement(replacement, &text, &line_starts);
+            results
+                .push(sarif_result(found, replacements.iter().flatten().map(in_sarif).collect()));
+        }
+    }
     json!({
         "$schema": SARIF_SCHEMA,
         "version": "2.1.0",
@@ -52,7 +74,7 @@ pub(super) fn sarif(response: &CompileResponse) -> Value {
                 "rules": Code::ALL.iter().copied().map(sarif_rule).collect::<Value>(),
             }},
             "columnKind": "unicodeCodePoints",
-            "results": diagnostics(response).map(sarif_result).collect::<Value>(),
+            "results": results,
         }],
     })
 }
@@ -75,7 +97,18 @@ fn sarif_rule(code: Code) -> Value {
     })
 }
 
-fn sarif_result(diagnostic: &Diagnostic) -> Value {
+fn sarif_replacement(replacement: &Replacement, text: &str, line_starts: &[usize]) -> Value {
+    let [start, end] = [replacement.range.start, replacement.range.end].map(|offset| {
+        let line = line_starts.partition_point(|start| *start <= offset);
+        (line, text[line_starts[line - 1]..offset].chars().count() + 1)
+    });
+    json!({
+        "deletedRegion": {"startLine": start.0, "startColumn": start.1, "endLine": end.0, "endColumn": end.1},
+        "insertedContent": {"text": replacement.text},
+    })
+}
+
+fn sarif_result(diagnostic: &Diagnostic, replacements: Vec<Value>) -> Value {
     let scheme = if diagnostic.file.starts_with('/') { "file://" } else { "" };
     let mut location = json!({"physicalLocation": {
         "artifactLocation": {"uri": format!("{scheme}{}", utf8_percent_encode(path(diagnostic), ESCAPED_IN_URI))},
@@ -84,10 +117,19 @@ fn sarif_result(diagnostic: &Diagnostic) -> Value {
     if !diagnostic.path.is_empty() {
         location["logicalLocations"] = json!([{"fullyQualifiedName": diagnostic.path}]);
     }
-    json!({
+    let mut result = json!({
         "ruleId": diagnostic.code,
         "level": sarif_level(diagnostic.severity()),
         "message": {"text": text(diagnostic)},
         "locations": [location],
-    })
+    });
+    if !replacements.is_empty() {
+        let file = &location["physicalLocation"]["artifactLocation"];
+        result["fixes"] = json!([{
+            "description": {"text": diagnostic.fix},
+            "artifactChanges": [{"artifactLocation": file, "replacements": replacements}],
+            "properties": {"edits": diagnostic.edits},
+        }]);
+    }
+    result
 }

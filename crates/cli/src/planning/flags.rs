@@ -2,6 +2,8 @@
 
 use readyline_proto::v1::PlanOptions;
 
+use super::config::Config;
+
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct PlanFlags {
     /// The API server's version [default: 1.34]
@@ -35,13 +37,17 @@ fn parse_feature(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl PlanFlags {
-    pub(super) fn options(&self) -> PlanOptions {
+    /// A flag or a variable wins over `config`, and lists are joined.
+    pub(super) fn options(&self, config: &Config) -> PlanOptions {
+        let either = |flag: &Option<String>, key: &Option<String>| {
+            flag.as_ref().or(key.as_ref()).cloned().unwrap_or_default()
+        };
         PlanOptions {
-            kubernetes_version: self.kubernetes_version.clone().unwrap_or_default(),
-            kubelet_version: self.kubelet_version.clone().unwrap_or_default(),
-            features: self.features.iter().cloned().collect(),
-            ignored_codes: self.ignored_codes.clone(),
-            enabled_codes: self.enabled_codes.clone(),
+            kubernetes_version: either(&self.kubernetes_version, &config.kubernetes_version),
+            kubelet_version: either(&self.kubelet_version, &config.kubelet_version),
+            features: config.features.clone().into_iter().chain(self.features.clone()).collect(),
+            ignored_codes: [&config.ignore[..], &self.ignored_codes].concat(),
+            enabled_codes: [&config.enable[..], &self.enabled_codes].concat(),
         }
     }
 }

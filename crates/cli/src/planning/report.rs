@@ -3,18 +3,16 @@
 use std::io::{self, Write};
 
 use readyline_model::gate;
-use readyline_proto::v1::{
-    CompileResponse, EarlyRouting, Gate, Judge, Plan, Probe, Severity, WorkloadPlan,
-};
+use readyline_proto::v1::{CompileResponse, EarlyRouting, Gate, Judge, Plan, Probe, WorkloadPlan};
 use readyline_serve::escape;
 
-use super::{snippet::Snippets, timeline, verdict::diagnostics};
+use super::{snippet::Snippets, timeline};
 use crate::output::{
     style::{BOLD, DIM, KUBELET, REFUSED, TRACKER},
     table::{self, Cell},
 };
 
-/// Each workload's plan and diagnostics, and a line that sums them up.
+/// Each workload's plan and diagnostics.
 pub(super) fn write_report(
     out: &mut dyn Write,
     response: &CompileResponse,
@@ -28,28 +26,7 @@ pub(super) fn write_report(
         }
         workload.diagnostics.iter().try_for_each(|diagnostic| snippets.write(out, diagnostic))?;
     }
-    write_summary(out, response)
-}
-
-pub(super) fn write_summary(out: &mut dyn Write, response: &CompileResponse) -> io::Result<()> {
-    let count = |severity, noun| {
-        counted(
-            diagnostics(response).filter(|diagnostic| diagnostic.severity() == severity).count(),
-            noun,
-        )
-    };
-    write!(
-        out,
-        "{}: {}, {}, {}.",
-        counted(response.workloads.len(), "workload"),
-        count(Severity::Error, "error"),
-        count(Severity::Warning, "warning"),
-        count(Severity::Note, "note"),
-    )?;
-    if response.skipped_objects > 0 {
-        write!(out, " Skipped {}.", counted(response.skipped_objects as usize, "other object"))?;
-    }
-    writeln!(out)
+    Ok(())
 }
 
 pub(super) fn counted(count: usize, noun: &str) -> String {
@@ -76,6 +53,13 @@ pub(super) fn write_plan(out: &mut dyn Write, workload: &WorkloadPlan) -> io::Re
             out,
             " Knative's probe optimization: {}.",
             if knative.probe_optimization() { "on" } else { "off" }
+        )?;
+    }
+    if !workload.embedded_path.is_empty() {
+        write!(
+            out,
+            "\n  An operator may add to the containers in {}.",
+            escape::text(&workload.embedded_path)
         )?;
     }
     writeln!(out, "\n")?;

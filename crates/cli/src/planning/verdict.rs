@@ -13,6 +13,10 @@ pub(super) fn diagnostics(response: &CompileResponse) -> impl Iterator<Item = &D
         .chain(response.workloads.iter().flat_map(|workload| &workload.diagnostics))
 }
 
+pub(super) fn is_unreadable(diagnostic: &Diagnostic) -> bool {
+    Code::named(&diagnostic.code).is_some_and(|code| code.level() == Level::Unreadable)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
     Fine = 0,
@@ -26,11 +30,7 @@ impl Verdict {
         strict: bool,
     ) -> Self {
         let verdict = |diagnostic: &Diagnostic| match diagnostic.severity() {
-            _ if Code::named(&diagnostic.code)
-                .is_some_and(|code| code.level() == Level::Unreadable) =>
-            {
-                Self::Unreadable
-            }
+            _ if is_unreadable(diagnostic) => Self::Unreadable,
             Severity::Error => Self::Failed,
             Severity::Warning if strict => Self::Failed,
             _ => Self::Fine,

@@ -99,7 +99,7 @@ fn counts_as(outcome: Outcome) -> ProbeOutcome {
     match outcome {
         Outcome::Passed => ProbeOutcome::Passed,
         Outcome::Redirected { .. } => ProbeOutcome::Warning,
-        Outcome::Failed(_) => ProbeOutcome::Failed,
+        Outcome::Failed(_) | Outcome::FailedAfter(..) => ProbeOutcome::Failed,
         Outcome::BrokenBody => ProbeOutcome::Discarded,
         Outcome::NoSocket => ProbeOutcome::TrackerFault,
     }

@@ -4,7 +4,7 @@ use std::{error::Error, io, net::SocketAddr};
 
 use http_body_util::BodyExt;
 use hyper::{Response, Version, body::Incoming, header};
-use readyline_tracker_core::{Failure, HttpGet, Outcome};
+use readyline_tracker_core::{Failure, HttpGet, Outcome, Redirect};
 use tokio::{
     net::TcpStream,
     time::{Instant, timeout_at},
@@ -34,24 +34,28 @@ pub(super) async fn probe(
 ) -> Result<Outcome, Outcome> {
     let mut hop = Hop::first(address, get);
     let mut first_socket = Some(socket);
+    let mut redirect: Option<Redirect> = None;
     for _ in 0..MAX_REQUESTS {
+        // This also keeps a refusal after a redirect from being retried as a cheap one.
+        let after_redirect = move |outcome: Outcome| match (redirect, outcome) {
+            (Some(redirect), Outcome::Failed(failure)) => Outcome::FailedAfter(redirect, failure),
+            _ => outcome,
+        };
         let socket = match first_socket.take() {
             Some(socket) => socket,
-            // A refusal here follows a request that the app answered, so it is no cheap one.
             None => connection::dial(hop.address, connection::Handshake::Full, deadline)
                 .await
-                .map_err(|outcome| match outcome {
-                    Outcome::Failed(Failure::Refused) => Failure::RedirectRefused.into(),
-                    outcome => outcome,
-                })?,
+                .map_err(after_redirect)?,
         };
-        let (_connection, response) =
-            answered_by(deadline, exchange(socket, &hop, get, tls)).await?;
+        let (_connection, response) = answered_by(deadline, exchange(socket, &hop, get, tls))
+            .await
+            .map_err(|failure| after_redirect(failure.into()))?;
         let status = response.status().as_u16();
         let location = response.headers().get(header::LOCATION);
         let location = location.filter(|value| FOLLOWED.contains(&status) && !value.is_empty());
         let other_host = match location.map(|location| hop.follow(location)).transpose()? {
             Some(Some(next)) => {
+                redirect = Some(Redirect { status, tls: next.tls, port: next.address.port() });
                 hop = next;
                 continue;
             }
@@ -64,7 +68,7 @@ pub(super) async fn probe(
         return Ok(match status {
             200..300 => Outcome::Passed,
             300..400 => Outcome::Redirected { status, other_host },
-            _ => Failure::Status(status).into(),
+            _ => after_redirect(Failure::Status(status).into()),
         });
     }
     Err(Failure::TooManyRedirects.into())

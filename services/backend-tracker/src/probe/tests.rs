@@ -138,7 +138,9 @@ async fn the_host_header_survives_relative_redirects_only() {
     let (relative, absolute) = (redirect(307, "next"), redirect(301, "http://127.0.0.1:PORT/last"));
     let (port, mut heads) = serve(&[&relative, &absolute, "HTTP/1.1 500 No\r\n\r\n"]).await;
     let outcome = probe(port, get(&[("Host", "shop.invalid")]), PATIENT).await;
-    assert_eq!(outcome, Failure::Status(500).into());
+    assert!(outcome.is_failure());
+    let told = outcome.to_string();
+    assert!(told.starts_with("HTTP 500, after a 30") && told.ends_with(&format!("port {port}")));
     heads.recv().await.unwrap();
     assert!(
         heads.recv().await.unwrap().starts_with("GET /next HTTP/1.1\r\nHost: shop.invalid\r\n")

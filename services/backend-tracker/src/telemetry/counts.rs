@@ -93,8 +93,9 @@ impl Counts {
         let result = match outcome {
             Outcome::Passed | Outcome::Redirected { .. } => 0,
             Outcome::Failed(Failure::Refused) => 1,
-            Outcome::Failed(Failure::ConnectTimeout | Failure::AnswerTimeout) => 2,
-            Outcome::Failed(_) => 3,
+            Outcome::Failed(Failure::ConnectTimeout | Failure::AnswerTimeout)
+            | Outcome::FailedAfter(_, Failure::ConnectTimeout | Failure::AnswerTimeout) => 2,
+            Outcome::Failed(_) | Outcome::FailedAfter(..) => 3,
             Outcome::BrokenBody => 4,
             Outcome::NoSocket => 5,
         };

@@ -1,5 +1,5 @@
-//! Guesses from a container's command line and literal environment: where it listens, whom it
-//! calls, and whether it serves TLS.
+//! Guesses from a container's command line and literal environment: where it listens, and whom
+//! it calls.
 
 use std::{collections::HashMap, net::IpAddr};
 
@@ -219,8 +219,8 @@ pub(super) fn called_on_loopback(container: &Container<'_>) -> Vec<i32> {
         .collect()
 }
 
-/// Whether a flag gives the program a server's certificate.
-pub(super) fn has_server_certificate(container: &Container<'_>) -> bool {
-    let names = ["tls-cert-file", "tls-cert", "tls_cert_file", "tls_cert", "ssl-certfile"];
-    settings(container).any(|setting| setting.is_named(&names) && !setting.value.is_empty())
+/// The port of a URL at the loopback address.
+pub(super) fn loopback_port(url: &str) -> Option<i32> {
+    let (host, port) = Setting { name: "", value: url }.addresses().next()?;
+    port.parse().ok().filter(|_| is_loopback(host))
 }

@@ -5,7 +5,7 @@ use readyline_model::{container::ContainerView, mesh};
 use super::Subject;
 use crate::{
     Code,
-    findings::{Findings, quoted},
+    findings::{Findings, listed, quoted},
 };
 
 pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
@@ -25,6 +25,7 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     if subject.runs_to_completion() {
         return;
     }
+    check_target_names(subject, findings);
     // Knative gives the serving container a probe, and in its pods queue-proxy runs them all.
     if subject.model.knative.is_none() {
         check_readiness(subject, findings);
@@ -47,6 +48,32 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
             format_args!("{}.containers[0].ports", spec.path),
             "no TCP port is declared, so Readyline lists these backends without a port",
             "declare the port that takes traffic, or name it in the pod annotation readyline.dev/port",
+        );
+    }
+}
+
+fn check_target_names(subject: &Subject<'_>, findings: &mut Findings) {
+    let spec = subject.spec();
+    let own = || {
+        spec.running_containers()
+            .flat_map(|container| &container.ports)
+            .map(|port| port.name)
+            .filter(|name| !name.is_empty())
+    };
+    for (service, name) in subject
+        .services
+        .ports
+        .iter()
+        .filter_map(|port| Some((port.service, port.undeclared_name()?)))
+    {
+        findings.add(
+            Code::ServiceTargetNameUndeclared,
+            format_args!("{}.containers[0].ports", spec.path),
+            format_args!("the Service {} forwards to a port named {}, which none of its pods declares, so that port has no endpoints however ready they are", quoted(service), quoted(name)),
+            match own().next() {
+                Some(_) => format!("give a port that name, or set targetPort to one of {}", listed(own().map(quoted))),
+                None => "give the container's port that name, or set targetPort to its number".to_owned(),
+            },
         );
     }
 }

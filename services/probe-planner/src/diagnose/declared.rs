@@ -2,14 +2,17 @@
 
 use std::{cell::OnceCell, collections::HashMap};
 
-use super::{Site, arguments};
+use super::{
+    Site, arguments,
+    known::{Effect, Settings},
+};
 use crate::manifest::spec::{Container, PodSpec, PortRef};
 
 /// A container and the guesses about it, each made once however many probes go to it.
 pub(super) struct Program<'s> {
     pub(super) container: &'s Container<'s>,
     loopback_ports: OnceCell<HashMap<i32, &'s str>>,
-    has_certificate: OnceCell<bool>,
+    settings: OnceCell<Settings<'s>>,
 }
 
 impl<'s> Program<'s> {
@@ -19,15 +22,29 @@ impl<'s> Program<'s> {
         ports.get(&port).copied()
     }
 
-    pub(super) fn has_server_certificate(&self) -> bool {
-        *self.has_certificate.get_or_init(|| arguments::has_server_certificate(self.container))
+    pub(super) fn settings(&self) -> &Settings<'s> {
+        self.settings.get_or_init(|| Settings::of(self.container))
+    }
+
+    /// Whether `port` seems to be the one that takes requests, and not one for management.
+    pub(super) fn is_main_port(&self, port: i32) -> bool {
+        let set = |effect| self.settings().get(effect).map(|setting| setting.port());
+        match (set(Effect::ServingPort), set(Effect::HealthPort)) {
+            (Some(Some(serving)), _) => serving == port,
+            (_, Some(health)) if health.is_none_or(|health| health == port) => false,
+            _ => self
+                .container
+                .ports
+                .first()
+                .is_none_or(|first| [0, port].contains(&first.container_port)),
+        }
     }
 }
 
 /// The ports that a pod's running containers declare.
 #[derive(Default)]
 pub(super) struct Declared<'s> {
-    programs: Vec<Program<'s>>,
+    pub(super) programs: Vec<Program<'s>>,
     /// The index of the program, and its name for the port.
     tcp_by_number: HashMap<i32, (usize, &'s str)>,
     pub(super) by_name: HashMap<&'s str, (&'s Container<'s>, i32)>,
@@ -40,7 +57,7 @@ impl<'s> Declared<'s> {
             declared.programs.push(Program {
                 container,
                 loopback_ports: OnceCell::new(),
-                has_certificate: OnceCell::new(),
+                settings: OnceCell::new(),
             });
             for port in &container.ports {
                 declared.by_name.entry(port.name).or_insert((container, port.container_port));
@@ -57,6 +74,14 @@ impl<'s> Declared<'s> {
             PortRef::Number(number) => Some(number),
             PortRef::Name(name) => self.by_name.get(name).map(|(_, number)| *number),
         }
+    }
+
+    /// Whether the settings of some container mention `port`.
+    pub(super) fn is_mentioned(&self, port: i32) -> bool {
+        // Real pods have fewer, and the limit keeps the work linear.
+        const MOST_SEARCHED: usize = 16;
+        let mut programs = self.programs.iter().take(MOST_SEARCHED);
+        programs.any(|program| arguments::mentions_port(program.container, port))
     }
 
     /// The first container that declares `port` for TCP.

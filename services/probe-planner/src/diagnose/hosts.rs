@@ -21,7 +21,9 @@ pub(super) fn check(subject: &Subject<'_>, site: &Site<'_>, findings: &mut Findi
     if is_loopback(target.host) || address.is_some_and(|address| address.is_unspecified()) {
         let is_on_node = host_network
             || site.container.ports.iter().any(|port| Some(port.host_port) == site.port);
-        if !is_on_node {
+        // An operator that supplies the image may put the pod on the node's network too.
+        let is_unknown = subject.workload.is_embedded() && site.container.image.is_empty();
+        if !is_on_node && !is_unknown {
             site.never_passes(findings);
             let message = format_args!(
                 "the kubelet connects from the node, so {host} is the node and not this container, and {}",

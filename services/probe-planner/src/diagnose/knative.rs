@@ -158,7 +158,7 @@ pub(super) fn check_revision(subject: &Subject<'_>, pod: &KnativePod<'_>, findin
             format_args!("report ready only once port {port} is open"),
         );
     }
-    check_sidecars(containers, serving, pod, &probed, findings);
+    check_sidecars(subject, serving, pod, &probed, findings);
 
     // Knative's own condition for routing early, which overlooks a sidecar's exec probe.
     let is_exec = |container: &Container<'_>| {
@@ -192,12 +192,13 @@ fn check_early_routing(container: &Container<'_>, findings: &mut Findings) {
 }
 
 fn check_sidecars(
-    containers: &[Container<'_>],
+    subject: &Subject<'_>,
     serving: &Container<'_>,
     pod: &KnativePod<'_>,
     probed: &HashSet<i32>,
     findings: &mut Findings,
 ) {
+    let containers = &subject.spec().containers;
     let unprobed = || {
         containers
             .iter()
@@ -224,7 +225,7 @@ fn check_sidecars(
             Some((_, port)) => findings.add(
                 Code::KnativeBackendUnprobed,
                 path,
-                format_args!("{} forwards to port {port} in the pod and this container has no readiness probe, so traffic starts as soon as the front is up", quoted(&serving.name)),
+                format_args!("{} forwards to port {} in the pod and this container has no readiness probe, so traffic starts as soon as the front is up", quoted(&serving.name), subject.value(port)),
                 format_args!("add a readinessProbe with port: {port}, which needs the Knative feature {flag}"),
             ),
             None => findings.add(

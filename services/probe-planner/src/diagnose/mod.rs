@@ -7,28 +7,35 @@ mod coverage;
 mod declared;
 mod hosts;
 mod knative;
+mod known;
+mod opt_in;
 mod ports;
 mod protocols;
+mod requests;
 mod services;
+mod settings;
 mod shutdown;
 mod timing;
 mod variables;
+mod waste;
 
 use std::fmt::{self, Display};
 
+pub(crate) use opt_in::TrackedNames;
 use readyline_proto::v1::{Plan, ProbeModel};
 use services::Selected;
 pub(crate) use services::Services;
 
 use crate::{
     admission::Admitted,
-    cluster::Cluster,
-    findings::Findings,
+    cluster::{Cluster, FeatureGate},
+    findings::{Findings, shortened},
     knative::KnativePod,
     manifest::{
         Workload,
         spec::{Container, Handlers, PodSpec, ProbeKind, Target},
     },
+    shell::Command,
 };
 
 /// A deployable workload, and all that is known about it.
@@ -54,6 +61,27 @@ impl<'s> Subject<'s> {
         matches!(self.workload.kind.name, "Job" | "CronJob")
             || matches!(self.spec().restart_policy, "Never" | "OnFailure")
     }
+
+    fn has_sleep_hook(&self) -> bool {
+        self.cluster.kubelet_has(FeatureGate::SLEEP_HOOK)
+    }
+
+    /// Whether a timing is known. An operator may fill in one that is not set.
+    fn is_final(&self, written: i32) -> bool {
+        written != 0 || !self.workload.is_embedded()
+    }
+
+    /// A variable's value, or something that follows from one, where it may be shown.
+    fn value(&self, value: impl Display) -> impl Display {
+        let is_hidden = self.cluster.is_live;
+        fmt::from_fn(move |f| if is_hidden { f.write_str("...") } else { value.fmt(f) })
+    }
+
+    /// A setting as it is written.
+    fn quote(&self, setting: known::Evidence<'_>) -> impl Display {
+        let value = self.value(shortened(setting.value.unwrap_or("...")));
+        fmt::from_fn(move |f| write!(f, "{}={value}", shortened(setting.name)))
+    }
 }
 
 /// A probe or a hook, as it will really be run.
@@ -72,6 +100,7 @@ struct Site<'s> {
     target: Option<Target<'s>>,
     /// The number of the target's port, if it has one.
     port: Option<i32>,
+    command: Option<Command>,
 }
 
 impl<'s> Site<'s> {
@@ -105,21 +134,31 @@ impl<'s> Site<'s> {
 
 pub(crate) fn run(subject: &Subject<'_>, findings: &mut Findings) {
     let declared = declared::Declared::of(subject.spec());
-    for site in sites(subject) {
-        ports::check(subject, &declared, &site, findings);
-        hosts::check(subject, &site, findings);
-        protocols::check(subject, &declared, &site, findings);
-        variables::check(&site, findings);
+    let sites = sites(subject);
+    for site in &sites {
+        ports::check(subject, &declared, site, findings);
+        hosts::check(subject, site, findings);
+        protocols::check(subject, &declared, site, findings);
+        requests::check(subject, &declared, site, findings);
+        settings::check(subject, &declared, site, findings);
+        variables::check(site, findings);
+        commands::check(subject, site, findings);
+        timing::check_command(subject, site, findings);
         if let Some(pod) = subject.knative() {
-            knative::check_probe(pod, &site, findings);
+            knative::check_probe(pod, site, findings);
         }
     }
     timing::check(subject, findings);
-    coverage::check(subject, findings);
-    shutdown::check(subject, findings);
+    shutdown::check(subject, &declared, &sites, findings);
+    // What is missing from a custom resource, its operator may add.
+    if !subject.workload.is_embedded() {
+        coverage::check(subject, findings);
+        opt_in::check(subject.workload, findings);
+    }
     if let Some(pod) = subject.knative() {
         knative::check_revision(subject, pod, findings);
     }
+    waste::check(subject, findings);
 }
 
 fn sites<'s>(subject: &Subject<'s>) -> Vec<Site<'s>> {
@@ -143,6 +182,7 @@ fn sites<'s>(subject: &Subject<'s>) -> Vec<Site<'s>> {
                 by_queue_proxy,
                 target,
                 port,
+                command: handlers.exec.as_ref().map(|exec| Command::read(&exec.command)),
             });
         };
         for (kind, probe) in deployed.probes() {

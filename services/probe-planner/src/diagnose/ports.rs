@@ -15,12 +15,20 @@ pub(super) fn check<'s>(
 ) {
     let Some(target) = site.target.filter(|_| !site.by_queue_proxy) else { return };
     match (target.port, site.port) {
+        // An operator may add ports to a container that is not written out in full.
+        (PortRef::Name(_), None)
+            if subject.workload.is_embedded()
+                && (site.container.image.is_empty() || site.container.ports.is_empty()) => {}
         (PortRef::Name(name), None) => unknown_name(subject, declared, site, name, findings),
         (_, Some(port)) if target.host.is_empty() => {
             let is_own =
                 site.container.ports.iter().any(|own| own.container_port == port && own.is_tcp());
             // Knative forbids declaring a second port, and a mesh points probes at its own proxy.
-            if !is_own && subject.model.knative.is_none() && !subject.model.mesh {
+            if !is_own
+                && subject.model.knative.is_none()
+                && !subject.model.mesh
+                && !subject.workload.is_embedded()
+            {
                 undeclared(subject, declared, site, port, findings);
             }
             loopback(declared, site, port, findings);

@@ -1,10 +1,10 @@
 //! Probes that speak another protocol than their port seems to.
 
-use super::{Site, Subject, declared::Declared};
+use super::{Site, Subject, declared::Declared, known::Effect};
 use crate::{
     Code,
-    cluster::KnativeFlag,
-    findings::{Findings, quoted},
+    cluster::{FeatureGate, KnativeFlag},
+    findings::{Findings, quoted, shortened},
     manifest::spec::PortRef,
 };
 
@@ -15,6 +15,8 @@ const HTTP2: [&str; 2] = ["grpc", "h2c"];
 const TLS: [&str; 4] = ["https", "tls", "ssl", "grpcs"];
 /// Beside those, these mean the opposite.
 const NOT_TLS: [&str; 3] = ["no", "non", "redirect"];
+/// The values that switch TLS on.
+const ON: [&str; 6] = ["true", "1", "yes", "on", "https", "h2"];
 
 pub(super) fn check<'s>(
     subject: &Subject<'_>,
@@ -44,11 +46,31 @@ pub(super) fn check<'s>(
         .unwrap_or(own_name);
     let is_tls = (has_word(label, &TLS) && !has_word(label, &NOT_TLS))
         .then(|| format!("is called {}", quoted(label)));
-    let has_certificate = || {
-        let is_only_port =
-            matches!(listener.container.ports[..], [only] if only.container_port == port);
-        (is_only_port && !has_word(label, &ALSO_HTTP1) && listener.has_server_certificate())
-            .then(|| "is the only port of a program that is given a certificate".to_owned())
+    let by_setting = || {
+        let settings = listener.settings();
+        let is_only_port = listener.container.ports.iter().all(|own| own.container_port == port);
+        if !listener.is_main_port(port) || settings.get(Effect::TlsPort).is_some() {
+            return None;
+        }
+        match (settings.get(Effect::TlsSwitch), settings.get(Effect::Certificate)) {
+            (Some(switch), _) => {
+                let is_on = switch.value.is_some_and(|value| has_word(value, &ON));
+                let is_named = settings.get(Effect::ServingPort).is_some();
+                (is_on && (is_only_port || is_named))
+                    .then(|| format!("is turned over to TLS by {}", subject.quote(switch)))
+            }
+            (None, Some(certificate)) => (is_only_port
+                && !listener.container.ports.is_empty()
+                && certificate.value != Some("")
+                && !has_word(label, &ALSO_HTTP1))
+            .then(|| {
+                format!(
+                    "is the only port of a program that is given a certificate by {}",
+                    shortened(certificate.name)
+                )
+            }),
+            (None, None) => None,
+        }
     };
 
     let tls_fix = match (&site.handlers.http_get, site.handlers.grpc) {
@@ -66,18 +88,26 @@ pub(super) fn check<'s>(
                     quoted(label),
                     site.if_failing()
                 );
-                let fix =
-                    format_args!("use grpc: {{port: {port}}}, or a port that answers HTTP/1.1");
+                let fix = match subject.cluster.kubelet_has(FeatureGate::GRPC_PROBE) {
+                    true => format!("use grpc: {{port: {port}}}, or a port that answers HTTP/1.1"),
+                    false => "use exec with grpc_health_probe, or a port that answers HTTP/1.1"
+                        .to_owned(),
+                };
                 return findings.add(Code::HttpProbeOnGrpcPort, site.target_path(""), message, fix);
             }
             "add scheme: HTTPS, or use a plaintext health port"
         }
         (_, Some(grpc)) if grpc.mode != Some("TLS") => {
-            "add mode: TLS (Kubernetes 1.37 with the gate GRPCContainerProbeTLS), or use a plaintext health port"
+            match subject.cluster.kubelet_has(FeatureGate::GRPC_TLS) {
+                true => "add mode: TLS, or use a plaintext health port",
+                false => {
+                    "use a plaintext health port, or exec with a client that speaks TLS; mode: TLS needs Kubernetes 1.37 with the gate GRPCContainerProbeTLS"
+                }
+            }
         }
         _ => return,
     };
-    if let Some(evidence) = is_tls.or_else(has_certificate) {
+    if let Some(evidence) = is_tls.or_else(by_setting) {
         let message = format_args!(
             "port {port} {evidence}, but this speaks plaintext; if the server wants TLS, {}",
             site.if_failing()

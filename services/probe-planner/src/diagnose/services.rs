@@ -1,10 +1,16 @@
-//! Which Kubernetes Services of the input select a workload's pods.
+//! Which Kubernetes Services of the input send traffic to a workload's pods.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, HashMap, HashSet},
+};
+
+use readyline_model::labels::WORKLOAD;
 
 use crate::{
     document::Node,
-    manifest::{Platform, Workload, spec::PortRef},
+    kubernetes::names::is_port_name,
+    manifest::{Object, Platform, ServiceObject, spec::PortRef},
 };
 
 /// How many of the selectors behind one label are looked at.
@@ -12,6 +18,14 @@ use crate::{
 const MOST_ALIKE: usize = 64;
 /// How many of their ports are looked at, for the same reason.
 const MOST_PORTS: usize = 256;
+/// In a port's name, these mean that only a scraper or a person calls it, who will try again.
+const NO_REQUESTS: [&str; 8] =
+    ["metrics", "profil", "pprof", "telemetry", "monitoring", "debug", "health", "scrape"];
+/// The names of ports that a mesh's injected proxy declares.
+const INJECTED_PORTS: [&str; 3] = ["http-envoy-prom", "linkerd-admin", "linkerd-proxy"];
+/// Stands for a label that every pod has, whose value is its workload's name in Readyline. No real
+/// label has an empty key.
+const TRACKED_AS: &str = "";
 
 type Label<'a> = (&'a str, &'a str);
 
@@ -23,16 +37,27 @@ pub(super) struct ServicePort<'a> {
     is_headless: bool,
     /// It sends traffic to pods whether they are ready or not.
     pub(super) ignores_readiness: bool,
-    /// It is there for a metrics scraper, which tries again.
-    is_for_metrics: bool,
+    /// It is there for metrics, profiles or the like.
+    is_for_operators: bool,
+    /// Some pod that it selects declares the name that it forwards to.
+    is_target_declared: bool,
     pub(super) port: i32,
     pub(super) target: PortRef<'a>,
     pub(super) app_protocol: &'a str,
 }
 
-impl ServicePort<'_> {
+impl<'a> ServicePort<'a> {
     pub(super) fn carries_requests(&self) -> bool {
-        !self.is_headless && !self.is_for_metrics
+        !self.is_headless && !self.is_for_operators
+    }
+
+    /// The name that it forwards to, if none of its pods has a port of that name. A headless
+    /// Service gives out the pods' addresses all the same.
+    pub(super) fn undeclared_name(&self) -> Option<&'a str> {
+        let PortRef::Name(name) = self.target else { return None };
+        let is_missing =
+            !self.is_target_declared && is_port_name(name) && !INJECTED_PORTS.contains(&name);
+        (is_missing && !self.is_headless).then_some(name)
     }
 }
 
@@ -40,6 +65,8 @@ impl ServicePort<'_> {
 struct Selector<'a> {
     labels: Vec<Label<'a>>,
     ports: Vec<ServicePort<'a>>,
+    /// It selects a workload in its own folder, so those in other folders are other applications'.
+    is_taken: bool,
 }
 
 /// Where a selector is filed. An object without a namespace may be applied to any.
@@ -50,11 +77,14 @@ enum Scope<'a> {
     All,
 }
 
-/// Selectors by namespace and by their rarest label, which a pod must have to be selected.
+/// One folder, or all of them.
+type Folder<'a> = Option<&'a str>;
+
+/// Selectors by place and by their rarest label, which a pod must have to be selected.
 #[derive(Debug, Default)]
 pub(crate) struct Services<'a> {
     selectors: Vec<Selector<'a>>,
-    by_label: HashMap<(Scope<'a>, Label<'a>), Vec<usize>>,
+    by_label: HashMap<(Folder<'a>, Scope<'a>, Label<'a>), Vec<usize>>,
 }
 
 /// The TCP ports of the Services that select one workload.
@@ -64,58 +94,123 @@ pub(crate) struct Selected<'a> {
 }
 
 impl<'a> Services<'a> {
-    pub(crate) fn index(services: &'a [Node<'a>]) -> Self {
-        let mut ports_by_selector: BTreeMap<(Option<&str>, Vec<Label<'_>>), Vec<ServicePort<'_>>> =
-            BTreeMap::new();
-        for service in services {
-            let selector = labels(service.get("spec").get("selector")).collect();
+    pub(crate) fn index(services: &'a [ServiceObject<'a>], workloads: &[Object<'_>]) -> Self {
+        let mut ports_by_selector: BTreeMap<
+            (&str, Option<&str>, Vec<Label<'_>>),
+            Vec<ServicePort<'_>>,
+        > = BTreeMap::new();
+        for ServiceObject { root, folder, .. } in services {
+            let selector = match filled_with(root) {
+                Some(workload) => vec![(TRACKED_AS, workload)],
+                None => labels(root.at("spec.selector")).collect(),
+            };
             ports_by_selector
-                .entry((namespace(service), selector))
+                .entry((folder, namespace(root), selector))
                 .or_default()
-                .extend(tcp_ports(service));
+                .extend(tcp_ports(root));
         }
         let mut uses: HashMap<Label<'_>, usize> = HashMap::new();
-        for label in ports_by_selector.keys().flat_map(|(_, labels)| labels) {
+        for label in ports_by_selector.keys().flat_map(|(.., labels)| labels) {
             *uses.entry(*label).or_default() += 1;
         }
         let mut index = Self::default();
-        for ((namespace, labels), ports) in ports_by_selector {
+        for ((folder, namespace, labels), mut ports) in ports_by_selector {
             if let Some(&rarest) = labels.iter().min_by_key(|label| uses[*label]) {
-                for scope in [Scope::Written(namespace), Scope::All] {
-                    index.by_label.entry((scope, rarest)).or_default().push(index.selectors.len());
+                for folder in [Some(folder), None] {
+                    for scope in [Scope::Written(namespace), Scope::All] {
+                        index
+                            .by_label
+                            .entry((folder, scope, rarest))
+                            .or_default()
+                            .push(index.selectors.len());
+                    }
                 }
-                index.selectors.push(Selector { labels, ports });
+                ports.truncate(MOST_PORTS);
+                index.selectors.push(Selector { labels, ports, is_taken: false });
             }
         }
+        for object in workloads {
+            for taken in index.matching(object, Some(object.folder())) {
+                index.selectors[taken].is_taken = true;
+            }
+        }
+        workloads.iter().for_each(|object| index.note_port_names(object));
         index
     }
 
-    pub(crate) fn selecting(&self, workload: &Workload<'a>) -> Selected<'a> {
-        // Knative routes through Services of its own.
-        if self.by_label.is_empty() || workload.kind.platform() == Platform::Knative {
-            return Selected::default();
+    fn note_port_names(&mut self, object: &Object<'_>) {
+        let spec = object.root.at(object.kind.layout.spec);
+        let containers =
+            ["containers", "initContainers"].into_iter().flat_map(|key| spec.get(key).items());
+        let ports = containers.flat_map(|container| container.get("ports").items());
+        let names = LazyCell::new(|| {
+            ports.filter_map(|port| port.get("name").as_str()).collect::<HashSet<&str>>()
+        });
+        for selector in self.of(object) {
+            for port in &mut self.selectors[selector].ports {
+                if let PortRef::Name(name) = port.target {
+                    port.is_target_declared |=
+                        names.contains(name) || object.may_be_patched("ports");
+                }
+            }
         }
-        let scopes: &[Scope<'_>] = match namespace(workload.root) {
+    }
+
+    pub(crate) fn selecting(&self, object: &Object<'_>) -> Selected<'a> {
+        let ports =
+            self.of(object).into_iter().flat_map(|selector| &self.selectors[selector].ports);
+        Selected { ports: ports.take(MOST_PORTS).copied().collect() }
+    }
+
+    /// The selectors in its own folder, or else those that nothing in theirs has taken.
+    fn of(&self, object: &Object<'_>) -> Vec<usize> {
+        let mut found = self.matching(object, Some(object.folder()));
+        if found.is_empty() {
+            found = self.matching(object, None);
+            found.retain(|&selector| !self.selectors[selector].is_taken);
+        }
+        found
+    }
+
+    fn matching(&self, object: &Object<'_>, folder: Folder<'_>) -> Vec<usize> {
+        // Knative routes through Services of its own, and an operator chooses its pods' labels.
+        if self.by_label.is_empty()
+            || object.kind.platform() == Platform::Knative
+            || !object.embedded_path.is_empty()
+        {
+            return Vec::new();
+        }
+        let own = object.root.at(object.kind.layout.metadata).get("labels");
+        let tracked_as =
+            own.get(WORKLOAD).as_str().map_or_else(|| controller_name(&object.root), str::to_owned);
+        let has = |&(key, value): &Label<'_>| match key {
+            TRACKED_AS => value == tracked_as,
+            _ => own.get(key).as_str() == Some(value),
+        };
+        let scopes: &[Scope<'_>] = match namespace(&object.root) {
             None => &[Scope::All],
             written => &[Scope::Written(written), Scope::Written(None)],
         };
-        let candidates = labels(workload.pod_metadata.get("labels"))
+        (labels(own).chain([(TRACKED_AS, tracked_as.as_str())]))
             .flat_map(|label| {
-                scopes.iter().filter_map(move |scope| self.by_label.get(&(*scope, label)))
+                scopes.iter().filter_map(move |scope| self.by_label.get(&(folder, *scope, label)))
             })
-            .flat_map(|alike| alike.iter().take(MOST_ALIKE))
-            .map(|&index| &self.selectors[index]);
-        let matching = candidates.filter(|selector| {
-            selector.labels.iter().all(|&(key, value)| workload.pod_label(key) == Some(value))
-        });
-        Selected {
-            ports: matching
-                .flat_map(|selector| &selector.ports)
-                .take(MOST_PORTS)
-                .copied()
-                .collect(),
-        }
+            .flat_map(|alike| alike.iter().take(MOST_ALIKE).copied())
+            .filter(|&selector| self.selectors[selector].labels.iter().all(has))
+            .collect()
     }
+}
+
+/// The workload with which Readyline fills `service`, if it does.
+pub(super) fn filled_with<'a>(service: &'a Node<'a>) -> Option<&'a str> {
+    let workload = service.get("metadata").get("annotations").get(WORKLOAD).as_str();
+    workload.filter(|_| service.at("spec.selector").entries().is_empty())
+}
+
+/// What the tracker calls the pods of `workload` when they do not have its label.
+pub(super) fn controller_name(workload: &Node<'_>) -> String {
+    let text = |path| workload.at(path).as_str().unwrap_or_default();
+    format!("{}.{}", text("kind").to_ascii_lowercase(), text("metadata.name"))
 }
 
 fn namespace<'a>(object: &'a Node<'a>) -> Option<&'a str> {
@@ -142,9 +237,12 @@ fn tcp_ports<'a>(service: &'a Node<'a>) -> impl Iterator<Item = ServicePort<'a>>
             name: text(entry, "name"),
             is_headless: text(spec, "clusterIP") == "None",
             ignores_readiness: spec.get("publishNotReadyAddresses").is_true(),
-            is_for_metrics: [service_name, text(entry, "name")]
-                .iter()
-                .any(|name| name.contains("metrics")),
+            is_for_operators: service_name.contains("metrics")
+                || service_name.ends_with("exporter")
+                || [text(entry, "name"), text(entry, "targetPort")]
+                    .iter()
+                    .any(|name| NO_REQUESTS.iter().any(|word| name.contains(word))),
+            is_target_declared: false,
             port,
             target: target
                 .as_str()

@@ -2,36 +2,38 @@
 
 use readyline_model::container::ContainerView;
 
-use super::{Subject, commands};
+use super::{Site, Subject};
 use crate::{
     Code,
     cluster::FeatureGate,
     findings::Findings,
     manifest::spec::{Container, Header, HttpGet, PortRef, Probe, ProbeKind, Timing},
+    shell,
 };
 
 const KNATIVE_DEADLINE: &str = "serving.knative.dev/progress-deadline";
 /// The default of Deployments, Argo Rollouts and Knative alike.
 const DEFAULT_DEADLINE_SECONDS: i64 = 600;
+/// A hang that is noticed less late than this, or than half again its expected time, is not reported.
+const TELLING_SECONDS: i64 = 10;
 
 pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
-    let enforces_exec_timeout = subject.cluster.kubelet_has(FeatureGate::EXEC_TIMEOUT);
     check_deadlines(subject, findings);
     for container in subject.spec().running_containers() {
         for (kind, probe) in container.probes() {
             // A hung process's port still accepts connections at once.
-            if probe.handlers.tcp_socket.is_none() {
+            if probe.handlers.tcp_socket.is_none() && subject.is_final(probe.timing.period_seconds)
+            {
                 check_timeout(container, kind, probe.timing.defaulted(), findings);
             }
-            if enforces_exec_timeout {
-                check_command(container, kind, probe, findings);
-            }
         }
-        if let Some(readiness) = container.readiness.as_ref().filter(|probe| !probe.is_implied) {
+        // An operator may add a startup probe, or thresholds.
+        let readiness = container.readiness.as_ref().filter(|_| !subject.workload.is_embedded());
+        if let Some(readiness) = readiness.filter(|probe| !probe.is_implied) {
             let serving_port = subject.knative().map(|pod| pod.serving_port);
             let is_same =
                 |probe: &Probe<'_>| is_same_check(container, probe, readiness, serving_port);
-            check_early_kill(container, readiness, is_same, findings);
+            check_early_kill(subject, container, readiness, is_same, findings);
             if let Some(liveness) = container.liveness.as_ref().filter(|probe| is_same(probe)) {
                 compare_failure_windows(
                     container,
@@ -56,7 +58,14 @@ fn check_timeout(
     findings: &mut Findings,
 ) {
     let Timing { timeout_seconds: timeout, period_seconds: period, failure_threshold, .. } = timing;
-    if timeout > period && failure_threshold > 1 {
+    let extra = i64::from(timeout - period) * i64::from(failure_threshold);
+    // A startup probe is given a period of 1 s to pass soon, and not to fail soon.
+    let is_meant = kind == ProbeKind::Startup && period == 1;
+    if failure_threshold > 1
+        && extra >= TELLING_SECONDS
+        && 2 * extra > failure_window(timing)
+        && !is_meant
+    {
         let effect =
             if kind == ProbeKind::Readiness { "keeps getting traffic" } else { "is not restarted" };
         findings.add(
@@ -72,15 +81,18 @@ fn check_timeout(
     }
 }
 
-fn check_command(
-    container: &Container<'_>,
-    kind: ProbeKind,
-    probe: &Probe<'_>,
-    findings: &mut Findings,
-) {
-    let Some(exec) = &probe.handlers.exec else { return };
+pub(super) fn check_command(subject: &Subject<'_>, site: &Site<'_>, findings: &mut Findings) {
+    let (container, Some(command)) = (site.container, &site.command) else { return };
+    let Some((kind, probe)) = container.probes().find(|(kind, _)| Some(*kind) == site.kind) else {
+        return;
+    };
+    if !subject.cluster.kubelet_has(FeatureGate::EXEC_TIMEOUT)
+        || !subject.is_final(probe.timing.timeout_seconds)
+    {
+        return;
+    }
     let (allowed, timeout) =
-        (commands::time_allowed(&exec.command), probe.timing.defaulted().timeout_seconds);
+        (command.step.time_allowed(), probe.timing.defaulted().timeout_seconds);
     if allowed > f64::from(timeout) {
         findings.add(
             Code::ExecOutlivesTimeout,
@@ -91,7 +103,7 @@ fn check_command(
     }
 }
 
-fn progress_deadline(subject: &Subject<'_>) -> Option<i64> {
+pub(super) fn progress_deadline(subject: &Subject<'_>) -> Option<i64> {
     let workload = subject.workload;
     let written = match workload.kind.name {
         "Deployment" | "Rollout" => {
@@ -99,7 +111,7 @@ fn progress_deadline(subject: &Subject<'_>) -> Option<i64> {
         }
         _ if subject.knative().is_some() => workload
             .pod_annotation(KNATIVE_DEADLINE)
-            .and_then(commands::seconds)
+            .and_then(shell::seconds)
             .map(|seconds| seconds as i64),
         _ => return None,
     };
@@ -122,7 +134,7 @@ fn check_deadlines(subject: &Subject<'_>, findings: &mut Findings) {
     }
 }
 
-fn start_allowance(startup: Timing) -> i64 {
+pub(super) fn start_allowance(startup: Timing) -> i64 {
     i64::from(startup.initial_delay_seconds) + failure_window(startup)
 }
 
@@ -173,6 +185,7 @@ fn check_deadline(
 /// The readiness delay is taken as the author's word on how long a start takes. A startup probe
 /// that checks something else may well pass sooner.
 fn check_early_kill(
+    subject: &Subject<'_>,
     container: &Container<'_>,
     readiness: &Probe<'_>,
     is_same: impl Fn(&Probe<'_>) -> bool,
@@ -184,9 +197,14 @@ fn check_early_kill(
             startup,
             "raise its failureThreshold until it covers the slowest start",
         ),
-        (None, Some(liveness)) => {
+        (None, Some(liveness)) if subject.cluster.kubelet_has(FeatureGate::STARTUP_PROBE) => {
             (ProbeKind::Liveness, liveness, "add a startupProbe that allows for the slowest start")
         }
+        (None, Some(liveness)) => (
+            ProbeKind::Liveness,
+            liveness,
+            "raise its initialDelaySeconds until it covers the slowest start",
+        ),
         _ => return,
     };
     let timing = killer.timing.defaulted();

@@ -2,10 +2,11 @@
 
 use std::{collections::HashMap, fmt::Arguments};
 
-use super::{Site, commands};
+use super::Site;
 use crate::{
     Code,
     findings::{Findings, shortened},
+    shell,
 };
 
 /// A variable's name in some text.
@@ -97,7 +98,7 @@ fn check_command(
     is_literal: &HashMap<&str, bool>,
     findings: &mut Findings,
 ) {
-    let has_shell = commands::uses_shell(command);
+    let has_shell = shell::uses_shell(command);
     let problem = |found, argument_is_script: bool| match found {
         Reference::Kubernetes(name) => match is_literal.get(name) {
             Some(_) if site.kind.is_none() => {

@@ -8,7 +8,7 @@ use std::{borrow::Cow, fmt};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::{
-    ReadError,
+    Notes, ReadError,
     tree::{Entry, Node, Value},
 };
 use crate::limits::{self, Limit};
@@ -18,9 +18,10 @@ pub(super) fn read<'t>(
     text: &'t str,
     base: usize,
     documents: &mut Vec<Node<'t>>,
+    notes: &mut Notes,
 ) -> Result<(), ReadError> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    let mut builder = Builder { text, base, offset: base, depth: 0, entries: Vec::new() };
+    let mut builder = Builder { text, base, offset: base, depth: 0, entries: Vec::new(), notes };
     loop {
         match builder.deserialize(&mut parser) {
             Ok(document) => documents.push(document),
@@ -30,7 +31,8 @@ pub(super) fn read<'t>(
     }
 }
 
-struct Builder<'t> {
+struct Builder<'t, 'n> {
+    notes: &'n mut Notes,
     text: &'t str,
     base: usize,
     /// The last position known.
@@ -40,7 +42,7 @@ struct Builder<'t> {
     entries: Vec<Entry<'t>>,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     fn explain(&self, error: &serde_json::Error) -> ReadError {
         let lines_before = self.text.split_inclusive('\n').take(error.line().saturating_sub(1));
         let line_start: usize = lines_before.map(str::len).sum();
@@ -55,7 +57,7 @@ impl Builder<'_> {
     }
 }
 
-impl<'t> DeserializeSeed<'t> for &mut Builder<'t> {
+impl<'t> DeserializeSeed<'t> for &mut Builder<'t, '_> {
     type Value = Node<'t>;
 
     fn deserialize<D: de::Deserializer<'t>>(self, parser: D) -> Result<Node<'t>, D::Error> {
@@ -66,7 +68,7 @@ impl<'t> DeserializeSeed<'t> for &mut Builder<'t> {
     }
 }
 
-impl<'t> Visitor<'t> for &mut Builder<'t> {
+impl<'t> Visitor<'t> for &mut Builder<'t, '_> {
     type Value = Node<'t>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -125,6 +127,7 @@ impl<'t> Visitor<'t> for &mut Builder<'t> {
         }
         self.depth -= 1;
         let offset = self.entries.get(start).map_or(self.offset, |(_, first)| first.offset);
-        Ok(Node { offset, value: Value::map(&mut self.entries, start) })
+        let repeated = |lost, kept| _ = self.notes.repeated.insert(kept, lost);
+        Ok(Node { offset, value: Value::map(&mut self.entries, start, repeated) })
     }
 }

@@ -1,14 +1,17 @@
 //! Turns a file's text into trees. It knows YAML and JSON as kubectl reads them, and no Kubernetes.
 
 mod json;
+mod notes;
 mod scalar;
 mod source;
 mod tree;
 mod yaml;
 
+pub(crate) use notes::Notes;
+pub(crate) use scalar::{Dialect, is_plain_string};
 pub use source::file_text;
 pub(crate) use source::{Source, file_bytes};
-pub(crate) use tree::{Node, Value};
+pub(crate) use tree::{Node, Value, steps};
 
 use crate::limits::{Budget, Limit};
 
@@ -36,8 +39,10 @@ pub(crate) fn parts(text: &str) -> impl Iterator<Item = (usize, &str)> {
 /// Reads one part into `documents`. A part holds several when it is a stream of JSON values.
 pub(crate) fn read<'t>(
     (offset, part): (usize, &'t str),
+    dialect: Dialect,
     budget: &mut Budget,
     documents: &mut Vec<Node<'t>>,
+    notes: &mut Notes,
 ) -> Result<(), ReadError> {
     let marked = part.strip_prefix("---").filter(|rest| !rest.starts_with('-'));
     let text = marked.unwrap_or(part);
@@ -49,7 +54,7 @@ pub(crate) fn read<'t>(
     let mut json_error = None;
     if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
         let before = documents.len();
-        match json::read(text, base, documents) {
+        match json::read(text, base, documents, notes) {
             // YAML's flow style looks the same, and also allows comments and trailing commas.
             Err(error @ ReadError::Syntax(..)) if documents.len() <= before + 1 => {
                 json_error = Some((error, documents.split_off(before)));
@@ -57,7 +62,9 @@ pub(crate) fn read<'t>(
             outcome => return outcome,
         }
     }
-    match (yaml::read(text, base, budget), json_error) {
+    let read = yaml::read(text, base, dialect, budget, notes);
+    notes.finish();
+    match (read, json_error) {
         (Ok(read), _) => {
             documents.extend(read);
             Ok(())
@@ -71,6 +78,17 @@ pub(crate) fn read<'t>(
         }
         (Err(error), _) => Err(error),
     }
+}
+
+/// The documents of `text` that can be read.
+pub(crate) fn read_all(text: &str) -> Vec<Node<'_>> {
+    let (mut budget, mut documents) = (Budget::default(), Vec::new());
+    if budget.spend_marks(text).is_ok() {
+        for part in parts(text) {
+            _ = read(part, Dialect::Kubectl, &mut budget, &mut documents, &mut Notes::default());
+        }
+    }
+    documents
 }
 
 /// The `{{` that explains a syntax error at `error`: one on the same line, or one that opens an
@@ -113,7 +131,7 @@ pub(crate) fn syntax_advice(text: &str, offset: usize) -> &'static str {
 pub(crate) fn read_json(text: &str) -> Result<Node<'_>, ReadError> {
     Budget::default().spend_marks(text).map_err(|limit| ReadError::Limit(0, limit))?;
     let mut documents = Vec::new();
-    json::read(text, 0, &mut documents)?;
+    json::read(text, 0, &mut documents, &mut Notes::default())?;
     let only = documents.pop().filter(|_| documents.is_empty());
     only.ok_or_else(|| ReadError::Syntax(0, "expected exactly one value".to_owned()))
 }

@@ -4,17 +4,32 @@ use std::borrow::Cow;
 
 use super::tree::Value;
 
-pub(super) fn resolve(text: Cow<'_, str>) -> Value<'_> {
+/// Which program reads a file first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Kubectl,
+    /// It takes `yes`, `off` and their like for strings, and passes them on in quotes.
+    Kustomize,
+}
+
+pub(super) fn resolve(text: Cow<'_, str>, dialect: Dialect) -> Value<'_> {
+    let is_kubectl = dialect == Dialect::Kubectl;
     match &*text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
-            Value::Bool(true)
-        }
-        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => {
-            Value::Bool(false)
-        }
+        "true" | "True" | "TRUE" => Value::Bool(true),
+        "false" | "False" | "FALSE" => Value::Bool(false),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" if is_kubectl => Value::Bool(true),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" if is_kubectl => Value::Bool(false),
         other => number(other).unwrap_or(Value::String(text)),
     }
+}
+
+/// Whether `text` is a string without quotes, within brackets too.
+pub(crate) fn is_plain_string(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte))
+        && text.contains(char::is_alphabetic)
+        && !text.starts_with('.')
+        && matches!(resolve(text.into(), Dialect::Kubectl), Value::String(_))
 }
 
 fn number(text: &str) -> Option<Value<'static>> {

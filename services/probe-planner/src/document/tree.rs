@@ -1,6 +1,6 @@
 //! A YAML or JSON document as a tree that remembers where each value was written.
 
-use std::{borrow::Cow, rc::Rc};
+use std::{borrow::Cow, fmt::Write, rc::Rc};
 
 use serde::{Serialize, Serializer};
 
@@ -32,8 +32,12 @@ const ABSENT: &Node<'static> = &Node { offset: 0, value: Value::Null };
 impl<'t> Value<'t> {
     /// A mapping of the entries on `stack` from `start`, which it takes. The parsers share one
     /// stack among all mappings to save an allocation for each. Of a repeated key the last value
-    /// stays, as in kubectl.
-    pub(super) fn map(stack: &mut Vec<Entry<'t>>, start: usize) -> Self {
+    /// stays, as in kubectl, and `repeated` is given the offsets of each lost one and of that last.
+    pub(super) fn map(
+        stack: &mut Vec<Entry<'t>>,
+        start: usize,
+        mut repeated: impl FnMut(usize, usize),
+    ) -> Self {
         let entries = &mut stack[start..];
         let is_tidy = |entries: &[Entry<'_>]| entries.is_sorted_by(|a, b| a.0 < b.0);
         if !is_tidy(entries) {
@@ -41,7 +45,9 @@ impl<'t> Value<'t> {
             if !is_tidy(entries) {
                 let mut entries = stack.split_off(start);
                 entries.reverse();
-                entries.dedup_by(|a, b| a.0 == b.0);
+                entries.dedup_by(|lost, kept| {
+                    (lost.0 == kept.0).then(|| repeated(lost.1.offset, kept.1.offset)).is_some()
+                });
                 return Self::Map(entries.into_iter().rev().collect());
             }
         }
@@ -113,21 +119,63 @@ impl<'t> Node<'t> {
         self.find(key).unwrap_or(ABSENT)
     }
 
-    /// The offset of a path such as `spec.containers[0]` or `metadata.labels[example.com/a]`, or of
-    /// its nearest ancestor that is present.
-    pub(crate) fn locate(&self, path: &str) -> usize {
-        let (mut node, mut rest) = (self, path);
-        while !rest.is_empty() {
-            let (step, after) = match rest.strip_prefix('[') {
-                Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
-                None => rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())),
-            };
-            let item = || node.items().get(step.parse::<usize>().ok()?);
-            let Some(child) = node.find(step).or_else(item) else { break };
-            (node, rest) = (child, after.strip_prefix('.').unwrap_or(after));
-        }
-        node.offset
+    pub(crate) fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
     }
+
+    /// The nodes on the way to `path`, as far as they are present.
+    pub(crate) fn along(&self, path: &str) -> impl Iterator<Item = &Self> {
+        steps(path).scan(self, |node, step| {
+            *node = node.find(step).or_else(|| node.items().get(step.parse::<usize>().ok()?))?;
+            Some(*node)
+        })
+    }
+
+    /// The value at `path`, which is null if there is none.
+    pub(crate) fn at(&self, path: &str) -> &Self {
+        std::iter::once(self).chain(self.along(path)).nth(steps(path).count()).unwrap_or(ABSENT)
+    }
+
+    /// The offset of `path`, or of its nearest ancestor that is present.
+    pub(crate) fn locate(&self, path: &str) -> usize {
+        self.along(path).last().unwrap_or(self).offset
+    }
+
+    /// Calls `visit` with each value in it and that value's path, and goes below those for which
+    /// it returns true.
+    pub(crate) fn walk(&self, path: &mut String, visit: &mut impl FnMut(&str, &Self) -> bool) {
+        if !visit(path, self) {
+            return;
+        }
+        let length = path.len();
+        for (index, item) in self.items().iter().enumerate() {
+            _ = write!(path, "[{index}]");
+            item.walk(path, visit);
+            path.truncate(length);
+        }
+        for (key, value) in self.entries() {
+            _ = match length {
+                _ if key.contains(['.', '[']) => write!(path, "[{key}]"),
+                0 => path.write_str(key),
+                _ => write!(path, ".{key}"),
+            };
+            value.walk(path, visit);
+            path.truncate(length);
+        }
+    }
+}
+
+/// The keys and indexes of a path such as `spec.containers[0]` or `metadata.labels[example.com/a]`.
+pub(crate) fn steps(mut path: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (step, after) = match path.strip_prefix('[') {
+            _ if path.is_empty() => return None,
+            Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
+            None => path.split_at(path.find(['.', '[']).unwrap_or(path.len())),
+        };
+        path = after.strip_prefix('.').unwrap_or(after);
+        Some(step)
+    })
 }
 
 impl Serialize for Node<'_> {

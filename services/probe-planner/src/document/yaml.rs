@@ -1,11 +1,11 @@
 //! Builds trees from YAML, with aliases and merge keys as kubectl reads them.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{borrow::Cow, collections::HashMap, ops::RangeInclusive};
 
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, StrInput};
 
 use super::{
-    ReadError, scalar,
+    Dialect, Notes, ReadError, scalar,
     tree::{Entry, Node, Value},
 };
 use crate::limits::{self, Budget, Limit};
@@ -14,13 +14,18 @@ use crate::limits::{self, Budget, Limit};
 pub(super) fn read<'t>(
     text: &'t str,
     base: usize,
+    dialect: Dialect,
     budget: &mut Budget,
+    notes: &mut Notes,
 ) -> Result<Vec<Node<'t>>, ReadError> {
     let parser = Parser::new_from_str(text);
     let mut builder = Builder {
         parser,
         base,
+        dialect,
         budget,
+        notes,
+        last: base,
         anchors: HashMap::new(),
         entries: Vec::new(),
         bytes: 0,
@@ -39,7 +44,11 @@ pub(super) fn read<'t>(
 struct Builder<'t, 'b> {
     parser: Parser<'t, StrInput<'t>>,
     base: usize,
+    dialect: Dialect,
     budget: &'b mut Budget,
+    notes: &'b mut Notes,
+    /// The offset of the latest node.
+    last: usize,
     anchors: HashMap<usize, Anchored<'t>>,
     /// The entries of the mappings that are still open.
     entries: Vec<Entry<'t>>,
@@ -53,6 +62,7 @@ struct Anchored<'t> {
     value: Value<'t>,
     bytes: usize,
     height: usize,
+    offsets: RangeInclusive<usize>,
 }
 
 impl<'t> Builder<'t, '_> {
@@ -83,26 +93,27 @@ impl<'t> Builder<'t, '_> {
         let anchor = event.anchor_id();
         let (bytes_before, deepest_before) = (self.bytes, self.deepest);
         self.bytes += size_of::<Node<'_>>();
-        self.deepest = depth;
+        (self.deepest, self.last) = (depth, offset);
         let value = match event {
             Event::Scalar { value, style, tag, .. } => {
                 self.bytes += value.len();
                 match tag.as_ref().and_then(|tag| tag.core_suffix()) {
-                    Some("int" | "float" | "bool" | "null") => scalar::resolve(value),
+                    Some("int" | "float" | "bool" | "null") => scalar::resolve(value, self.dialect),
                     _ if tag.is_none() && matches!(style, ScalarStyle::Plain { .. }) => {
-                        scalar::resolve(value)
+                        scalar::resolve(value, self.dialect)
                     }
                     _ => Value::String(value),
                 }
             }
             Event::SequenceStart { .. } => self.list(depth + 1)?,
-            Event::MappingStart { .. } => self.map(depth + 1)?,
+            Event::MappingStart { .. } => self.map(offset, depth + 1)?,
             Event::Alias { anchor_id, .. } => self.alias(anchor_id, offset, depth)?,
             _ => return Err(ReadError::Syntax(offset, "expected a value".to_owned())),
         };
         if let Some(id) = anchor {
             let (bytes, height) = (self.bytes - bytes_before, self.deepest - depth);
-            self.anchors.insert(id, Anchored { value: value.clone(), bytes, height });
+            let offsets = offset..=self.last;
+            self.anchors.insert(id, Anchored { value: value.clone(), bytes, height, offsets });
         }
         self.deepest = self.deepest.max(deepest_before);
         Ok(Node { offset, value })
@@ -120,6 +131,8 @@ impl<'t> Builder<'t, '_> {
         if self.deepest > limits::DEPTH {
             return Err(ReadError::Limit(offset, Limit::Depth));
         }
+        self.notes.share(anchored.offsets.clone());
+        self.notes.share(offset..=offset);
         Ok(anchored.value.clone())
     }
 
@@ -133,12 +146,18 @@ impl<'t> Builder<'t, '_> {
         }
     }
 
-    fn map(&mut self, depth: usize) -> Result<Value<'t>, ReadError> {
+    fn map(&mut self, own_offset: usize, depth: usize) -> Result<Value<'t>, ReadError> {
         let start = self.entries.len();
         loop {
             let (event, offset) = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                return Ok(Value::map(&mut self.entries, start));
+                // A key that `<<` brings from above is there to be overridden.
+                let repeated = |lost: usize, kept: usize| {
+                    if lost.min(kept) >= own_offset {
+                        self.notes.repeated.insert(kept, lost);
+                    }
+                };
+                return Ok(Value::map(&mut self.entries, start, repeated));
             }
             let merges = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = key_text(self.node(event, offset, depth)?)?;

@@ -41,7 +41,7 @@ macro_rules! codes {
         }
 
         impl Code {
-            /// Every code, the gravest first.
+            /// Every code. New ones come last, so that each keeps its number.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The stable name that diagnostics carry.
@@ -114,8 +114,8 @@ codes! {
 
     Unreadable UnrenderedTemplate "unrendered-template"
     "A document is a Helm template, not a manifest."
-    "Its `{{ }}` actions have not been replaced. Render it first: \
-     `helm template CHART | readyline plan -f -`."
+    "Its `{{ }}` actions have not been replaced. Have it rendered with `readyline plan --chart CHART`, \
+     or pipe in the output of `helm template`. In a folder such a file is skipped."
 
     Unreadable EmptyFile "empty-file"
     "A file holds no document."
@@ -124,14 +124,14 @@ codes! {
 
     Unreadable NotAManifest "not-a-manifest"
     "A document is not a Kubernetes object."
-    "An object is a mapping with `apiVersion` and `kind`. Silence this code to run over a folder \
-     that also holds other YAML, such as Helm values."
+    "An object is a mapping with `apiVersion` and `kind`. In a folder, a file that holds no object \
+     at all is skipped."
 
     Refusal UnknownField "unknown-field"
     "A field does not exist."
     "kubectl refuses unknown fields, and more lenient clients drop them, so that a misspelt probe \
      never runs. Names are case-sensitive. The keys of the pod spec and of its containers are \
-     checked, and everything inside probes, ports and `lifecycle`."
+     checked, and everything inside probes, ports and `lifecycle`. `--fix` corrects a plain misspelling."
 
     Refusal WrongType "wrong-type"
     "A field has a value of the wrong type."
@@ -151,8 +151,8 @@ codes! {
 
     Refusal NoContainers "no-containers"
     "The pod has no container."
-    "Check the indentation of `containers`. If the file is a Kustomize patch, plan the output of \
-     `kustomize build` instead."
+    "Check the indentation of `containers`. If the file is a Kustomize patch, plan its overlay \
+     with `-k` instead."
 
     Refusal InvalidPort "invalid-port"
     "A port is missing, out of range or in conflict."
@@ -292,8 +292,8 @@ codes! {
 
     Warning PlaintextProbeOnTlsPort "plaintext-probe-on-tls-port"
     "A plaintext probe goes to a port that seems to want TLS."
-    "This is a guess from the port's name, a Service's `appProtocol` or a certificate among the \
-     arguments. An HTTP probe needs `scheme: HTTPS`. A gRPC probe needs `mode: TLS`, from Kubernetes \
+    "This is a guess from the port's name, a Service's `appProtocol`, or a setting that \
+     switches TLS on or gives a certificate. An HTTP probe needs `scheme: HTTPS`. A gRPC probe needs `mode: TLS`, from Kubernetes \
      1.37 with the gate `GRPCContainerProbeTLS`, or else a plaintext health port."
 
     Warning ExecVariableNotExpanded "exec-variable-not-expanded"
@@ -310,7 +310,8 @@ codes! {
     Warning TimeoutLongerThanPeriod "timeout-longer-than-period"
     "A probe's timeout is longer than its period."
     "Attempts never overlap, so a hang is noticed after `timeoutSeconds` x `failureThreshold`, later \
-     than the period suggests. Not reported for TCP probes, which never notice a hang."
+     than the period suggests. Reported when that is more than half as long again, and 10 s or more \
+     later. Not reported for TCP probes, which never notice a hang, or a startup probe with a period of 1 s."
 
     Warning KilledBeforeReady "killed-before-ready"
     "The container can be restarted before it has had time to start."
@@ -338,8 +339,8 @@ codes! {
     Warning ServiceWithoutReadiness "service-without-readiness"
     "A Service selects pods that have no readiness probe."
     "They get traffic as soon as their containers run, so every rollout drops requests. Not reported \
-     for a headless Service, one with `publishNotReadyAddresses`, one named for metrics, or pods \
-     that run to completion."
+     for a headless Service, one with `publishNotReadyAddresses`, one with only ports for metrics, \
+     profiles and the like, or pods that run to completion. A Service that Readyline fills counts too."
 
     Warning KnativeDelayIgnored "knative-delay-ignored"
     "Knative routes before a readiness probe's `initialDelaySeconds` has passed."
@@ -414,10 +415,109 @@ codes! {
     Note NoDrainDelay "no-drain-delay"
     "Nothing delays the stop signal of a pod behind a Service."
     "Routers learn that a pod is going at about the time that it is told to stop, so some requests \
-     arrive later. A `preStop` sleep of a few seconds covers the gap."
+     arrive later. A `preStop` sleep of a few seconds covers the gap. `--fix` adds one of 5 s, and as \
+     much to the grace period."
 
     Note NoTrafficPort "no-traffic-port"
     "Readyline cannot tell which port takes traffic."
     "Its backends are listed without ports. Declare a TCP port on the container, or name one in the \
      pod's annotation `readyline.dev/port`. A probe's port is never taken for a traffic port."
+
+    Warning RepeatedKey "repeated-key"
+    "A key is written twice in one mapping."
+    "kubectl keeps the last and loses the first, and Kustomize and Flux refuse the file. A second \
+     `livenessProbe` was often meant as `readinessProbe`. Reported in the pod spec, and on the way to it."
+
+    Warning CommandInOneItem "command-in-one-item"
+    "A whole command line is in one item of `command`."
+    "No shell splits it, so the runtime looks for a program with spaces in its name. Write \
+     `[test, -f, /run/up]`, or `[sh, -c, 'test -f /run/up']`. `--fix` splits a line that needs no shell."
+
+    Warning OperatorWithoutShell "operator-without-shell"
+    "A command has a pipe or another shell operator, and no shell."
+    "`|`, `&&` and `>` reach the first program as arguments, and what follows them never runs. Write \
+     `[sh, -c, 'a | b']`."
+
+    Warning ScriptSplitIntoItems "script-split-into-items"
+    "The script of `sh -c` is split into several items."
+    "The shell runs only the first, so `[sh, -c, test, -f, /run/up]` runs a bare `test`. Not reported \
+     when the script reads `$1` or the like. `--fix` joins the words of a single command."
+
+    Warning ShellSyntax "shell-syntax"
+    "The script of a probe or a hook has a syntax error."
+    "The shell stops there and fails. Scripts of `sh`, `ash`, `dash` and `bash` are read as bash reads \
+     them. A folded YAML string (`>`) joins lines, which then need `;` between them."
+
+    Warning CommandAfterExec "command-after-exec"
+    "A script goes on after `exec`."
+    "`exec PROGRAM` replaces the shell, so the checks after it never run, and the probe passes without \
+     them. An `exec` that only redirects is fine."
+
+    Warning CurlIgnoresStatus "curl-ignores-status"
+    "A probe runs curl without `--fail`."
+    "curl then exits with 0 on any answer, a 503 included. Not reported when its output goes to another \
+     command, a variable or a file."
+
+    Warning NoShellInImage "no-shell-in-image"
+    "A command needs a shell or a utility that the image seems to lack."
+    "This is a guess from a word such as `distroless` or `chiseled` in the image's name. Run the \
+     program's own binary, or use a network probe. From Kubernetes 1.30 the kubelet can sleep for a hook."
+
+    Warning PathBeginsWithTwoSlashes "path-begins-with-two-slashes"
+    "An HTTP path begins with `//`."
+    "The kubelet reads the path as a URL and drops its host, so `//ready` asks for `/`. A template that \
+     joins a prefix of `/` to a path is the usual cause."
+
+    Warning PostStartRacesPort "poststart-races-port"
+    "A `postStart` hook calls its own container's port, once."
+    "The hook runs as the container starts, and is not retried. If the port is not open yet, the \
+     container is killed. Do the work in the program, or wait for the port in a loop."
+
+    Warning HealthPortMoved "health-port-moved"
+    "A setting puts the health endpoints on another port than the probe's."
+    "This is a guess from a setting such as `--health-probe-bind-address` or `MANAGEMENT_SERVER_PORT`, \
+     which the diagnostic quotes. Settings in a file or a ConfigMap are not seen."
+
+    Warning BasePathMissing "base-path-missing"
+    "A setting puts the program under a prefix that the probe's path lacks."
+    "This is a guess from a setting such as `SERVER_SERVLET_CONTEXT_PATH` or `--web.route-prefix`, which \
+     the diagnostic quotes. Not reported for a separate management port."
+
+    Warning HostNotAllowed "host-not-allowed"
+    "The program answers only some host names, and the probe sends another."
+    "The kubelet sends the pod's IP as `Host`. This is a guess from a setting such as `ALLOWED_HOSTS`, \
+     which the diagnostic quotes. Add `{name: Host, value: ...}` under `httpHeaders`."
+
+    Warning ShutdownOutlastsGrace "shutdown-outlasts-grace"
+    "The program's own shutdown takes longer than the grace period."
+    "The grace period, 30 s by default, must hold the `preStop` hook and then the program's delay and \
+     its wait for requests. This is a guess from a setting such as `--shutdown-timeout`, which the \
+     diagnostic quotes."
+
+    Warning ServiceTargetNameUndeclared "service-target-name-undeclared"
+    "A Service forwards to a port name that none of its pods declares."
+    "The pods turn Ready, and that port of the Service has no endpoints. Not reported for a headless \
+     Service, or when any workload that the Service selects has the name."
+
+    Warning OptInMisplaced "opt-in-misplaced"
+    "`readyline.dev/workload` or `readyline.dev/track` is where it has no effect."
+    "`readyline.dev/workload` is a label of the pod template, or an annotation of a Service without a \
+     selector. `readyline.dev/track` is a label of a Namespace."
+
+    Warning ServiceNamesNoWorkload "service-names-no-workload"
+    "A Service asks Readyline for a workload that is not in the input."
+    "Its annotation `readyline.dev/workload` must equal the pods' label of that name or, for pods without \
+     the label, a name such as `deployment.web`. If the pods are defined elsewhere, silence this code with \
+     the annotation on the Service."
+
+    Note LongInitialDelay "long-initial-delay"
+    "A readiness or startup probe waits more than 10 s before its first attempt."
+    "Every start takes that long however soon the program is up, and nothing can shorten it. A readiness \
+     probe needs no delay, and a startup probe can allow as long with a larger `failureThreshold`. \
+     `--fix` makes that change. A liveness probe's delay costs a start nothing, and is not reported."
+
+    Note SlowStartupProbe "slow-startup-probe"
+    "A startup probe has a period of more than 5 s."
+    "A start loses up to a period after the program is up. A period of 1 s with a `failureThreshold` that \
+     many times larger allows as long. `--fix` makes that change."
 }

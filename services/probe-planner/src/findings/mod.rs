@@ -1,11 +1,13 @@
 //! What the rules report, before it is given a line and a column.
 
 mod codes;
+mod remedy;
 mod wording;
 
 use std::fmt::Display;
 
 pub use codes::{Code, Level};
+pub(crate) use remedy::{Change, Remedy};
 pub(crate) use wording::{did_you_mean, listed, quoted, shortened};
 
 use readyline_proto::v1::Diagnostic;
@@ -18,10 +20,28 @@ pub(crate) struct Finding {
     pub(crate) path: String,
     pub(crate) message: String,
     pub(crate) fix: String,
+    pub(crate) remedy: Remedy,
 }
 
 impl Finding {
-    /// The diagnostic for this finding at byte `offset` of `source`.
+    pub(crate) fn new(
+        code: Code,
+        path: impl Display,
+        message: impl Display,
+        fix: impl Display,
+    ) -> Self {
+        let (path, message, fix) = (path.to_string(), message.to_string(), fix.to_string());
+        Self { code, path, message, fix, remedy: Remedy::Advice }
+    }
+
+    /// Whether it is about `path`, or about something within that.
+    pub(crate) fn is_within(&self, path: &str) -> bool {
+        self.path
+            .strip_prefix(path)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    }
+
+    /// The diagnostic for this finding at byte `offset` of `source`, without its remedy.
     pub(crate) fn at(self, source: &Source<'_>, offset: usize) -> Diagnostic {
         let position = source.position(offset);
         Diagnostic {
@@ -33,6 +53,7 @@ impl Finding {
             file: source.name.to_owned(),
             line: position.line,
             column: position.column,
+            ..Diagnostic::default()
         }
     }
 }
@@ -46,6 +67,8 @@ pub(crate) struct Findings {
     kept_by_code: [u16; Code::ALL.len()],
     refusals: usize,
     never_ready: bool,
+    /// What long delays and slow startup probes add to each start.
+    pub(crate) lost_seconds: i32,
 }
 
 impl Default for Findings {
@@ -55,6 +78,7 @@ impl Default for Findings {
             kept_by_code: [0; Code::ALL.len()],
             refusals: 0,
             never_ready: false,
+            lost_seconds: 0,
         }
     }
 }
@@ -67,12 +91,34 @@ impl Findings {
         message: impl Display,
         fix: impl Display,
     ) {
+        self.add_fixable(code, path, message, fix, || Remedy::Advice);
+    }
+
+    pub(crate) fn add_fixable(
+        &mut self,
+        code: Code,
+        path: impl Display,
+        message: impl Display,
+        fix: impl Display,
+        remedy: impl FnOnce() -> Remedy,
+    ) {
         self.refusals += usize::from(code.level() == Level::Refusal);
         let kept = &mut self.kept_by_code[code as usize];
         if usize::from(*kept) < limits::DIAGNOSTICS_PER_LEVEL {
             *kept += 1;
-            let (path, message, fix) = (path.to_string(), message.to_string(), fix.to_string());
-            self.kept.push(Finding { code, path, message, fix });
+            self.kept.push(Finding { remedy: remedy(), ..Finding::new(code, path, message, fix) });
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.kept.iter()
+    }
+
+    /// Takes back those that turn out not to hold.
+    pub(crate) fn discard(&mut self, mut is_void: impl FnMut(&Finding) -> bool) {
+        for finding in self.kept.extract_if(.., |finding| is_void(finding)) {
+            self.refusals -= usize::from(finding.code.level() == Level::Refusal);
+            self.kept_by_code[finding.code as usize] -= 1;
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
 };
 
 impl Reader<'_> {
-    pub(super) fn pod_spec<'a>(&mut self, field: Field<'a, '_>, path: &'static str) -> PodSpec<'a> {
+    pub(super) fn pod_spec<'a>(&mut self, field: Field<'a, '_>, path: &'a str) -> PodSpec<'a> {
         let mut spec = PodSpec { path, ..PodSpec::default() };
         self.object(field, &schema::POD, |reader, key, field| match key {
             "containers" => spec.containers = reader.list(field, Self::container),
@@ -28,7 +28,7 @@ impl Reader<'_> {
     }
 
     /// Knative has no schema of its own for init containers.
-    fn init_containers<'a>(&mut self, field: Field<'a, '_>) -> Vec<Container<'a>> {
+    pub(super) fn init_containers<'a>(&mut self, field: Field<'a, '_>) -> Vec<Container<'a>> {
         let mut reader = Reader { platform: Platform::Kubernetes, findings: self.findings };
         reader.list(field, |reader, field| Container { is_init: true, ..reader.container(field) })
     }
@@ -41,11 +41,12 @@ impl Reader<'_> {
         condition
     }
 
-    fn container<'a>(&mut self, field: Field<'a, '_>) -> Container<'a> {
+    pub(super) fn container<'a>(&mut self, field: Field<'a, '_>) -> Container<'a> {
         let mut container = Container { path: field.path.to_string(), ..Container::default() };
         let mut args = Vec::new();
         self.object(field, &schema::CONTAINER, |reader, key, field| match key {
             "name" => container.name = reader.string(field).into(),
+            "image" => container.image = field.node.as_str().unwrap_or_default(),
             "command" => container.command_line = reader.list(field, Self::string),
             "args" => args = reader.list(field, Self::string),
             "env" => container.env = reader.list(field, Self::env_var),

@@ -1,96 +1,199 @@
 //! Sorts the documents of a request into workloads, Services, other kinds and what is unreadable.
 
-use readyline_proto::v1::Diagnostic;
+use std::{collections::BTreeMap, rc::Rc};
 
-use super::Kind;
+use readyline_proto::v1::{Diagnostic, SkipReason, SkippedFile};
+
+use super::{
+    Kind, Object, embedded,
+    folders::{self, Folders, Reading},
+    kinds::CUSTOM,
+    object::Place,
+    openshift, placeholders,
+};
 use crate::{
-    Code, Error,
+    Code, Error, Limit,
     cluster::Cluster,
-    document::{self, Node, ReadError, Source, Value},
+    document::{self, Node, Notes, ReadError, Source, Value},
     findings::{Finding, did_you_mean, quoted, shortened},
-    limits::Budget,
+    limits::{self, Budget},
 };
 
-/// A workload's document, not yet decoded.
-pub(crate) struct Object<'s> {
+/// A Kubernetes Service.
+pub(crate) struct ServiceObject<'s> {
     pub(crate) source: &'s Source<'s>,
-    pub(crate) kind: &'static Kind,
-    pub(crate) api_version: String,
+    /// The folder of its file, if that was found in one.
+    pub(crate) folder: &'s str,
     pub(crate) root: Node<'s>,
 }
 
 #[derive(Default)]
 pub(crate) struct Input<'s> {
     pub(crate) workloads: Vec<Object<'s>>,
-    /// Kubernetes Services. They are also counted as skipped.
-    pub(crate) services: Vec<Node<'s>>,
-    pub(crate) skipped: i32,
+    /// They are also counted as skipped.
+    pub(crate) services: Vec<ServiceObject<'s>>,
+    pub(crate) skipped_kinds: BTreeMap<String, i32>,
+    pub(crate) skipped_files: Vec<SkippedFile>,
     pub(crate) diagnostics: Vec<Diagnostic>,
 }
 
 impl<'s> Input<'s> {
+    /// With `folders` it reads as a linter does, and also looks inside Templates and custom
+    /// resources, of which no revision can be stored. `progress` is called after each file.
     pub(crate) fn read(
         sources: &'s [Source<'s>],
+        folders: Option<&'s Folders<'s>>,
         cluster: &Cluster,
         budget: &mut Budget,
+        progress: &mut dyn FnMut(),
     ) -> Result<Self, Error> {
-        let mut input = Self::default();
-        for source in sources {
+        let is_found = |source| folders.is_some_and(|folders| folders.is_found(source));
+        for source in sources.iter().filter(|source| !is_found(source)) {
             budget.spend_marks(&source.text).map_err(|limit| Error::limit(limit, source, 0))?;
         }
+        let mut input = Self::default();
         for source in sources {
-            Sorter { input: &mut input, source, cluster, budget }.file()?;
+            let sorted = match folders.map_or(Ok(Reading::default()), |all| all.reading(source)) {
+                Ok(reading) => {
+                    let looks_inside = folders.is_some();
+                    let (input, evidence) = (Self::default(), Evidence::default());
+                    Sorter { input, evidence, source, reading, looks_inside, cluster, budget }
+                        .file()?
+                }
+                Err(reason) => Err(reason),
+            };
+            match sorted {
+                Ok(file) => input.append(file),
+                Err(reason) => input
+                    .skipped_files
+                    .push(SkippedFile { file: source.name.to_owned(), reason: reason.into() }),
+            }
+            progress();
         }
         Ok(input)
     }
+
+    fn append(&mut self, file: Self) {
+        self.workloads.extend(file.workloads);
+        self.services.extend(file.services);
+        self.diagnostics.extend(file.diagnostics);
+        for (kind, count) in file.skipped_kinds {
+            *self.skipped_kinds.entry(kind).or_default() += count;
+        }
+    }
+}
+
+/// What a file's documents say about the file, which matters if it was found in a folder.
+#[derive(Default)]
+struct Evidence {
+    has_manifest: bool,
+    is_template: bool,
+    is_patch: bool,
 }
 
 struct Sorter<'s, 'r> {
-    input: &'r mut Input<'s>,
+    input: Input<'s>,
+    evidence: Evidence,
     source: &'s Source<'s>,
+    reading: Reading<'s>,
+    looks_inside: bool,
     cluster: &'r Cluster,
     budget: &'r mut Budget,
 }
 
 impl<'s> Sorter<'s, '_> {
-    fn file(&mut self) -> Result<(), Error> {
-        let (mut documents, mut is_empty) = (Vec::new(), true);
-        for part in document::parts(&self.source.text) {
-            let outcome = document::read(part, self.budget, &mut documents);
-            documents.retain(|document| !document.is_null() && !is_helm_pull_notice(document));
-            is_empty &= outcome.is_ok() && documents.is_empty();
-            for document in documents.drain(..) {
-                self.object(&document, ("", ""))?;
-            }
-            match outcome {
-                Ok(()) => {}
-                Err(ReadError::Limit(offset, limit)) => {
-                    return Err(Error::limit(limit, self.source, offset));
-                }
-                Err(ReadError::Syntax(offset, cause)) => {
-                    let message = format!("this document is not valid YAML or JSON: {cause}");
-                    let fix = document::syntax_advice(&self.source.text, offset);
-                    self.report(Code::SyntaxError, offset, message, fix)?;
-                }
-                Err(ReadError::Template(offset)) => self.report_template(offset)?,
+    /// What the file holds, or why it is skipped.
+    fn file(mut self) -> Result<Result<Input<'s>, SkipReason>, Error> {
+        let (source, is_found) = (self.source, self.reading.is_found());
+        let limit = |limit, offset| Error::limit(limit, source, offset);
+        // Most of a large repository is CRDs, of which nothing is kept. So a file in a folder is
+        // held to the limits by itself, and only its kept documents count towards the total.
+        if is_found && source.text.len() > limits::INPUT_BYTES {
+            return Err(limit(Limit::InputBytes, 0));
+        } else if is_found {
+            Budget::default().spend_marks(&source.text).map_err(|passed| limit(passed, 0))?;
+        }
+        let mut is_empty = true;
+        for part in document::parts(&source.text) {
+            let kept = |input: &Input<'_>| input.workloads.len() + input.services.len();
+            let kept_before = kept(&self.input);
+            is_empty &= !self.part(part)?;
+            if is_found && kept(&self.input) > kept_before {
+                self.budget.spend_marks(part.1).map_err(|passed| limit(passed, part.0))?;
             }
         }
-        if is_empty {
-            let fix = "check the command or the editor that wrote it";
+        if is_empty && !is_found {
+            let message = "the file is empty: it holds no YAML or JSON document";
             self.report(
                 Code::EmptyFile,
                 0,
-                "the file is empty: it holds no YAML or JSON document",
-                fix,
+                message,
+                "check the command or the editor that wrote it",
             )?;
         }
-        Ok(())
+        let Evidence { has_manifest, is_template, is_patch } = self.evidence;
+        Ok(match is_found {
+            true if is_template || folders::is_ytt_template(&source.text) => {
+                Err(SkipReason::Template)
+            }
+            true if is_patch => Err(SkipReason::KustomizePatch),
+            true if !has_manifest => Err(self.reading.what_else(source)),
+            _ => Ok(self.input),
+        })
+    }
+
+    /// Returns whether the part holds anything.
+    fn part(&mut self, (start, text): (usize, &'s str)) -> Result<bool, Error> {
+        let (mut documents, mut notes, dialect) =
+            (Vec::new(), Notes::default(), self.reading.dialect());
+        let outcome =
+            document::read((start, text), dialect, self.budget, &mut documents, &mut notes);
+        documents.retain(|document| !document.is_null() && !is_helm_pull_notice(document));
+        let helm_source = text.lines().take(2).find_map(|line| line.strip_prefix("# Source: "));
+        let place = Place {
+            pointer: String::new(),
+            helm_source: helm_source.unwrap_or_default().trim(),
+            in_template: false,
+            reading: self.reading,
+            notes: Rc::new(notes),
+        };
+        for document in &documents {
+            self.evidence.has_manifest |= folders::is_meant_as_manifest(document);
+            self.object(document, ("", ""), &place)?;
+        }
+        match outcome {
+            Ok(()) => return Ok(!documents.is_empty()),
+            Err(ReadError::Limit(offset, limit)) => {
+                return Err(Error::limit(limit, self.source, offset));
+            }
+            Err(ReadError::Syntax(offset, cause)) => {
+                self.evidence.has_manifest |=
+                    self.reading.is_kustomized || folders::starts_like_manifest(text);
+                self.evidence.is_template |=
+                    folders::is_other_template(text, offset.saturating_sub(start));
+                let message = format!("this document is not valid YAML or JSON: {cause}");
+                let fix = document::syntax_advice(&self.source.text, offset);
+                self.report(Code::SyntaxError, offset, &message, fix)?;
+            }
+            Err(ReadError::Template(offset)) => self.report_template(offset)?,
+        }
+        Ok(true)
     }
 
     /// The items of a typed list, such as a PodList, take their `apiVersion` and `kind` from it.
-    fn object(&mut self, root: &Node<'s>, implied: (&str, &str)) -> Result<(), Error> {
+    fn object(
+        &mut self,
+        root: &Node<'s>,
+        implied: (&str, &str),
+        place: &Place<'s>,
+    ) -> Result<(), Error> {
         let api_version = root.get("apiVersion").as_str().unwrap_or(implied.0);
         let name = root.get("kind").as_str().unwrap_or(implied.1);
+        let within = |key: &str, index: usize| Place {
+            pointer: format!("{}/{key}/{index}", place.pointer),
+            in_template: place.in_template || key == "objects",
+            ..place.clone()
+        };
         let items = root.get("items");
         let is_list = |item_kind: &&str| {
             matches!(items.value, Value::List(_))
@@ -98,68 +201,125 @@ impl<'s> Sorter<'s, '_> {
                 || Kind::find(api_version, item_kind).is_some()
         };
         if let Some(item_kind) = name.strip_suffix("List").filter(is_list) {
-            return items
-                .items()
-                .iter()
-                .try_for_each(|item| self.object(item, (api_version, item_kind)));
+            return items.items().iter().enumerate().try_for_each(|(index, item)| {
+                self.object(item, (api_version, item_kind), &within("items", index))
+            });
+        }
+        if self.looks_inside && !place.in_template && openshift::is_template(api_version, name) {
+            let objects = openshift::objects(root, self.budget)
+                .map_err(|limit| Error::limit(limit, self.source, root.offset))?;
+            return objects.iter().enumerate().try_for_each(|(index, object)| {
+                self.object(object, ("", ""), &within("objects", index))
+            });
         }
         // A template that quotes all its actions is valid YAML.
-        if root.get("metadata").get("name").as_str().is_some_and(|name| name.contains("{{")) {
+        let is_action = |name: &str| name.contains("{{") && !place.in_template;
+        if root.get("metadata").get("name").as_str().is_some_and(is_action) {
             return self.report_template(root.locate("metadata.name"));
         }
-        // An Argo Rollout may borrow the template of a Deployment, which is planned by itself.
-        let borrows_template = name == "Rollout" && !root.get("spec").get("workloadRef").is_null();
-        let kind = Kind::find(api_version, name).or_else(|| {
-            let runs_pods = name == "Service" && !root.get("spec").get("template").is_null();
-            runs_pods.then(|| Kind::misfiled_service(api_version))?
-        });
-        if let Some(kind) = kind.filter(|_| !borrows_template) {
-            let (source, api_version) = (self.source, api_version.to_owned());
-            self.input.workloads.push(Object { source, kind, api_version, root: root.clone() });
-        } else if name.is_empty() || api_version.is_empty() && name != "Kustomization" {
-            let missing = if name.is_empty() { "kind" } else { "apiVersion" };
-            let message = format!("this document is not a Kubernetes object: it has no {missing}");
-            self.report(
-                Code::NotAManifest,
-                root.offset,
-                message,
-                "give it an apiVersion and a kind, or leave it out",
-            )?;
-        } else if let Some(fix) = misspelt_kind(api_version, name) {
-            let message = format!("{} has no kind {}", shortened(api_version), quoted(name));
-            self.report(Code::NotAManifest, root.locate("kind"), message, fix)?;
+        self.evidence.is_template |= !place.in_template
+            && [api_version, name]
+                .iter()
+                .any(|text| text.contains('$') || placeholders::is_marked(text));
+        let object = |kind, embedded_path| Object {
+            source: self.source,
+            kind,
+            api_version: api_version.to_owned(),
+            root: root.clone(),
+            embedded_path,
+            place: place.clone(),
+        };
+        if let Some(kind) = workload_kind(api_version, name, root, place) {
+            self.evidence.is_patch |=
+                !place.in_template && self.reading.is_spare_patch(self.source, kind, root);
+            self.input.workloads.push(object(kind, String::new()));
+        } else if let Some((offset, message, fix)) = not_an_object(api_version, name, root) {
+            self.report(Code::NotAManifest, offset, &message, &fix)?;
         } else {
-            self.input.skipped += 1;
+            let holders = self.looks_inside.then(|| embedded::holders(api_version, name, root));
+            match holders.filter(|holders| !holders.is_empty()) {
+                Some(holders) => self
+                    .input
+                    .workloads
+                    .extend(holders.into_iter().map(|path| object(CUSTOM, path))),
+                None => {
+                    *self.input.skipped_kinds.entry(shortened(name).to_string()).or_default() += 1
+                }
+            }
             if (api_version, name) == ("v1", "Service") {
-                self.input.services.push(root.clone());
+                let (source, folder) = (self.source, self.reading.folder(self.source));
+                self.input.services.push(ServiceObject { source, folder, root: root.clone() });
             }
         }
         Ok(())
     }
 
     fn report_template(&mut self, offset: usize) -> Result<(), Error> {
+        self.evidence.is_template = true;
         let message = "this is an unrendered Helm template, not a manifest";
-        let fix = "render it first: helm template CHART | readyline plan -f -";
-        self.report(Code::UnrenderedTemplate, offset, message, fix)
+        self.report(
+            Code::UnrenderedTemplate,
+            offset,
+            message,
+            "render it first, with readyline plan --chart CHART or with helm template",
+        )
     }
 
-    fn report(
-        &mut self,
-        code: Code,
-        offset: usize,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Result<(), Error> {
+    fn report(&mut self, code: Code, offset: usize, message: &str, fix: &str) -> Result<(), Error> {
         self.budget
             .spend_diagnostics(1)
             .map_err(|limit| Error::limit(limit, self.source, offset))?;
         if !self.cluster.ignored.contains(&code) {
-            let finding =
-                Finding { code, path: String::new(), message: message.into(), fix: fix.into() };
-            self.input.diagnostics.push(finding.at(self.source, offset));
+            self.input
+                .diagnostics
+                .push(Finding::new(code, "", message, fix).at(self.source, offset));
         }
         Ok(())
     }
+}
+
+fn workload_kind(
+    api_version: &str,
+    name: &str,
+    root: &Node<'_>,
+    place: &Place<'_>,
+) -> Option<&'static Kind> {
+    // An Argo Rollout may borrow the template of a Deployment, which is planned by itself.
+    if name == "Rollout" && !root.at("spec.workloadRef").is_null() {
+        return None;
+    }
+    // `oc process` still takes OpenShift's kinds at `v1`.
+    let api_version = match (api_version, name) {
+        ("v1", "DeploymentConfig") if place.in_template => "apps.openshift.io/v1",
+        _ => api_version,
+    };
+    Kind::find(api_version, name).or_else(|| {
+        let runs_pods = name == "Service" && !root.at("spec.template").is_null();
+        runs_pods.then(|| Kind::misfiled_service(api_version))?
+    })
+}
+
+/// Where and why `root` is no Kubernetes object, and what to do about it.
+fn not_an_object(
+    api_version: &str,
+    name: &str,
+    root: &Node<'_>,
+) -> Option<(usize, String, String)> {
+    if name.is_empty() || api_version.is_empty() && name != "Kustomization" {
+        let missing = if name.is_empty() { "kind" } else { "apiVersion" };
+        let message = format!("this document is not a Kubernetes object: it has no {missing}");
+        return Some((
+            root.offset,
+            message,
+            "give it an apiVersion and a kind, or leave it out".to_owned(),
+        ));
+    }
+    let fix = misspelt_kind(api_version, name)?;
+    Some((
+        root.locate("kind"),
+        format!("{} has no kind {}", shortened(api_version), quoted(name)),
+        fix,
+    ))
 }
 
 /// `helm template oci://...` prints what it pulled ahead of the manifests.

@@ -34,6 +34,9 @@ const KNATIVE: &str = "serving.knative.dev/v1";
 
 pub(crate) const POD: &Kind = &kind("Pod", "v1", BARE);
 
+/// Stands for every custom resource, in which containers can be anywhere.
+pub(crate) const CUSTOM: &Kind = &kind("", "", BARE);
+
 const KINDS: &[Kind] = &[
     kind("Deployment", "apps/v1", TEMPLATE),
     kind("Pod", "v1", BARE),
@@ -96,6 +99,7 @@ impl Kind {
                 self.api_version == "apps/v1" && server < Version(16)
             }
             "batch/v1beta1" => self.name == "CronJob" && server < Version(25),
+            "v1" if self.name == "DeploymentConfig" => true,
             _ => api_version == self.api_version,
         }
     }

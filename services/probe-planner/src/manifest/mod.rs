@@ -1,14 +1,23 @@
 //! Finds the workloads in documents, and decodes what the rules read from them.
 
 mod decode;
+mod embedded;
+mod folders;
 mod input;
 mod kinds;
+mod kustomization;
+mod object;
+mod openshift;
+mod placeholders;
 mod reader;
 mod schema;
 pub(crate) mod spec;
 
-pub(crate) use input::{Input, Object};
+pub(crate) use embedded::settle;
+pub(crate) use folders::Folders;
+pub(crate) use input::{Input, ServiceObject};
 pub(crate) use kinds::{Kind, POD, Platform};
+pub(crate) use object::Object;
 use reader::{Field, Reader};
 pub(crate) use schema::REVISION_FIELDS;
 use spec::{PodSpec, Probe};
@@ -37,7 +46,7 @@ impl<'a> Workload<'a> {
         findings: &mut Findings,
     ) -> (Self, PodSpec<'a>) {
         let mut reader = Reader { platform: kind.platform(), findings };
-        let at = |path: &str| path.split('.').fold(root, |node, key| node.get(key));
+        let at = |path: &str| root.at(path);
         let mut text = |path: &str| {
             Some(reader.string(Field { node: at(path), path: format_args!("{path}") }))
                 .filter(|text| !text.is_empty())
@@ -58,6 +67,11 @@ impl<'a> Workload<'a> {
         let spec = reader
             .pod_spec(Field { node: pod_spec, path: format_args!("{}", layout.spec) }, layout.spec);
         (Self { kind, root, namespace, name, pod_metadata, pod_spec }, spec)
+    }
+
+    /// Whether its containers are inside a custom resource, whose operator may add to them.
+    pub(crate) fn is_embedded(&self) -> bool {
+        self.kind.name.is_empty()
     }
 
     pub(crate) fn pod_label(&self, key: &str) -> Option<&'a str> {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Code,
     document::{Node, Value},
-    findings::{Findings, did_you_mean, listed, quoted, shortened},
+    findings::{Change, Findings, Remedy, did_you_mean, listed, quoted, shortened},
     limits,
 };
 
@@ -35,7 +35,8 @@ impl Reader<'_> {
         schema: &Schema,
         mut read: impl FnMut(&mut Self, &str, Field<'a, '_>),
     ) {
-        for (key, node) in self.entries(field) {
+        let mapping = field;
+        for (key, node) in self.entries(mapping) {
             let field = Field { node, path: format_args!("{}.{}", field.path, shortened(key)) };
             let own = match self.platform {
                 Platform::Kubernetes => schema.kubernetes_only,
@@ -44,7 +45,7 @@ impl Reader<'_> {
             if schema.common.contains(&key) || own.contains(&key) {
                 read(self, key, field);
             } else {
-                self.unknown(key, field.path, schema);
+                self.unknown(key, mapping, field, schema);
             }
         }
     }
@@ -146,8 +147,14 @@ impl Reader<'_> {
         self.findings.add(Code::WrongType, field.path, message, fix);
     }
 
-    fn unknown(&mut self, key: &str, path: Arguments<'_>, schema: &Schema) {
-        let noun = schema.noun;
+    fn unknown(
+        &mut self,
+        key: &str,
+        mapping: Field<'_, '_>,
+        field: Field<'_, '_>,
+        schema: &Schema,
+    ) {
+        let (path, noun) = (field.path, schema.noun);
         if schema.kubernetes_only.contains(&key) {
             let message =
                 format_args!("Knative does not allow {key} in {noun}, and refuses the manifest");
@@ -166,6 +173,27 @@ impl Reader<'_> {
         });
         let message =
             format_args!("{} is not a field of {noun}, so the manifest is refused", quoted(key));
-        self.findings.add(Code::UnknownField, path, message, fix);
+        self.findings.add_fixable(Code::UnknownField, path, message, fix, || {
+            let is_plain =
+                key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+            let mut near = schema.keys().filter(|known| did_you_mean(key, [*known]).is_some());
+            let meant = match (near.next(), near.next()) {
+                (Some(only), None) => Some(only),
+                _ => schema.keys().find(|known| known.eq_ignore_ascii_case(key)),
+            };
+            match meant.filter(|_| is_plain && !schema::NESTED.iter().any(is_home)) {
+                None => Remedy::Advice,
+                Some(meant) if mapping.node.entries().iter().any(|(other, _)| other == meant) => {
+                    Remedy::Withheld("the field that it resembles is there too")
+                }
+                Some(meant) if !schema::takes(meant, field.node) => {
+                    Remedy::Withheld("its value does not suit the field that it resembles")
+                }
+                Some(meant) => Remedy::Changes(vec![Change::Rename {
+                    from: path.to_string(),
+                    to: format!("{}.{meant}", mapping.path),
+                }]),
+            }
+        });
     }
 }

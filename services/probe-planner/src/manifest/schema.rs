@@ -1,5 +1,7 @@
 //! The keys that each object of a pod spec may have.
 
+use crate::document::{Node, Value};
+
 /// The keys of one sort of object.
 #[derive(Debug)]
 pub(super) struct Schema {
@@ -91,5 +93,29 @@ pub(super) const NESTED: [&Schema; 6] = [&PROBE, &HTTP_GET, &CONTAINER, &PORT, &
 impl Schema {
     pub(super) fn keys(&self) -> impl Iterator<Item = &'static str> {
         self.common.iter().chain(self.kubernetes_only).copied()
+    }
+}
+
+/// Whether `value` has the type of the field `key`, which is one of those above.
+pub(super) fn takes(key: &str, value: &Node<'_>) -> bool {
+    let ends = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
+    let is_number = ends(&["Seconds", "seconds", "Threshold", "Port", "priority", "Concurrency"]);
+    #[rustfmt::skip]
+    let is_mapping = ends(&[
+        "Probe", "lifecycle", "postStart", "preStop", "exec", "httpGet", "tcpSocket", "grpc", "sleep",
+        "resources", "Context", "affinity", "dnsConfig", "nodeSelector", "overhead", "os", "Ref", "Group",
+    ]);
+    let is_boolean =
+        ends(&["Token", "Links", "IPC", "Network", "PID", "Namespace", "Users", "FQDN"])
+            || matches!(key, "stdin" | "stdinOnce" | "tty");
+    let is_list = !(is_number || is_mapping || is_boolean)
+        && ends(&["s", "command", "env", "envFrom", "resizePolicy"]);
+    match value.value {
+        Value::Integer(_) => is_number || key == "port",
+        Value::Map(_) => is_mapping,
+        Value::Bool(_) => is_boolean,
+        Value::List(_) => is_list,
+        Value::String(_) => !(is_number || is_mapping || is_boolean || is_list),
+        Value::Null | Value::Float(_) => false,
     }
 }

@@ -13,7 +13,7 @@ const DEFAULT_GRACE_SECONDS: i64 = 30;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PodSpec<'a> {
     /// Where it is in the manifest, such as `spec.template.spec`.
-    pub(crate) path: &'static str,
+    pub(crate) path: &'a str,
     pub(crate) containers: Vec<Container<'a>>,
     pub(crate) init_containers: Vec<Container<'a>>,
     pub(crate) host_network: bool,
@@ -45,6 +45,7 @@ pub(crate) struct Container<'a> {
     pub(crate) path: String,
     pub(crate) is_init: bool,
     pub(crate) name: Cow<'a, str>,
+    pub(crate) image: &'a str,
     /// `command`, then `args`.
     pub(crate) command_line: Vec<&'a str>,
     pub(crate) env: Vec<EnvVar<'a>>,

@@ -1,0 +1,125 @@
+//! Readyline's own label and annotation, where they have no effect.
+
+use std::collections::BTreeSet;
+
+use readyline_model::labels::{TRACK, WORKLOAD};
+
+use super::services::{controller_name, filled_with};
+use crate::{
+    Code,
+    document::Node,
+    findings::{Finding, Findings, did_you_mean, quoted},
+    manifest::{Object, Platform, ServiceObject, Workload},
+};
+
+const NEAR_MISSES: [&str; 4] = [
+    "readyline/workload",
+    "readyline.io/workload",
+    "readyline.dev/workloads",
+    "readyline.dev/Workload",
+];
+/// Names are searched for one like a misspelt name only among this many.
+const MOST_COMPARED: usize = 200;
+
+pub(super) fn check(workload: &Workload<'_>, findings: &mut Findings) {
+    let pod = workload.kind.layout.metadata;
+    let mut misplaced = |place: &str, map: &str, key: &str, fix: &dyn std::fmt::Display| {
+        if !workload.root.at(place).get(map).get(key).is_null() {
+            let message = format_args!(
+                "{key} has no effect in {place}.{map}, so it does not make Readyline track these pods"
+            );
+            findings.add(Code::OptInMisplaced, format_args!("{place}.{map}[{key}]"), message, fix);
+        }
+    };
+    if workload.pod_label(WORKLOAD).is_some() {
+        return;
+    }
+    let places = if pod == "metadata" { &["metadata"][..] } else { &["metadata", pod] };
+    for &place in places {
+        for map in ["labels", "annotations"] {
+            let fix = format_args!("write the label {WORKLOAD} under {pod}.labels");
+            // Knative copies a Service's labels to its Revisions, and theirs to the pods.
+            if map != "labels" || workload.kind.platform() != Platform::Knative {
+                misplaced(place, map, WORKLOAD, &fix);
+            }
+            NEAR_MISSES.iter().for_each(|key| misplaced(place, map, key, &fix));
+            misplaced(place, map, TRACK, &"it is a label of the Namespace; move it there");
+        }
+    }
+}
+
+/// The names under which Readyline tracks the pods of the input.
+pub(crate) struct TrackedNames {
+    names: BTreeSet<String>,
+    /// Knative names a Revision for its Service, with a suffix.
+    knative: BTreeSet<String>,
+}
+
+impl TrackedNames {
+    pub(crate) fn of(objects: &[Object<'_>]) -> Self {
+        let mut all = Self { names: BTreeSet::new(), knative: BTreeSet::new() };
+        for Object { kind, root, .. } in objects {
+            let label = |place: &str| {
+                root.at(place).get("labels").get(WORKLOAD).as_str().map(str::to_owned)
+            };
+            if kind.platform() == Platform::Knative {
+                all.knative.extend(root.at("metadata.name").as_str().map(str::to_owned));
+                all.names.extend(label("metadata"));
+            }
+            all.names.insert(label(kind.layout.metadata).unwrap_or_else(|| controller_name(root)));
+        }
+        all
+    }
+
+    fn has(&self, name: &str) -> bool {
+        let mut stems = name.match_indices('-').map(|(at, _)| &name[..at]).chain([name]);
+        self.names.contains(name) || stems.any(|stem| self.knative.contains(stem))
+    }
+
+    /// What keeps Readyline from filling `service`, if it seems to be asked to.
+    pub(crate) fn check(&self, service: &ServiceObject<'_>) -> Option<Finding> {
+        let root: &Node<'_> = &service.root;
+        let (name, path) = (quoted(root.at("metadata.name").as_str().unwrap_or_default()), |map| {
+            format!("metadata.{map}[{WORKLOAD}]")
+        });
+        let has_selector = !root.at("spec.selector").entries().is_empty();
+        let ours = |map| root.get("metadata").get(map).get(WORKLOAD).as_str();
+        match (ours("annotations"), filled_with(root)) {
+            (_, Some(wanted)) if !self.has(wanted) && !self.names.is_empty() => {
+                let meant =
+                    did_you_mean(wanted, self.names.iter().take(MOST_COMPARED).map(String::as_str));
+                Some(Finding::new(
+                    Code::ServiceNamesNoWorkload,
+                    path("annotations"),
+                    format_args!(
+                        "the Service {name} asks for the workload {}, which no pod in this input belongs to; without one it has no endpoints",
+                        quoted(wanted)
+                    ),
+                    match meant {
+                        Some(meant) => format!("did you mean {}?", quoted(meant)),
+                        None => format!(
+                            "give it the value of the pods' label {WORKLOAD}, or a name such as deployment.web"
+                        ),
+                    },
+                ))
+            }
+            (Some(_), None) => Some(Finding::new(
+                Code::OptInMisplaced,
+                path("annotations"),
+                format_args!(
+                    "the Service {name} has a selector, so Kubernetes fills it and Readyline does not"
+                ),
+                "remove the annotation, or follow the steps in the manual to move the Service",
+            )),
+            (None, _) if ours("labels").is_some() && !has_selector => Some(Finding::new(
+                Code::OptInMisplaced,
+                path("labels"),
+                format_args!(
+                    "on a Service {WORKLOAD} is an annotation, so nothing fills the Service {name}"
+                ),
+                "move it to metadata.annotations",
+            )),
+            _ => None,
+        }
+    }
+}
