@@ -8,3 +8,13 @@
   language: system
   types: [yaml]
   require_serial: true
+
+# Checks the whole repository as a folder, so that Kustomize patches and Helm values are told apart
+# by themselves, and Services meet the workloads in other files.
+- id: readyline-repository
+  name: readyline plan
+  description: Finds Kubernetes and Knative probes that cannot work, in the whole repository
+  entry: readyline plan -o diagnostics -f .
+  language: system
+  files: \.(ya?ml|json|toml)$
+  pass_filenames: false

@@ -4,7 +4,7 @@
 //! several runs, in CPU time, which a busy machine disturbs least. It fails if a target is missed.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{BufWriter, Read, Write},
     path::{Path, PathBuf},
     process::{Command, ExitCode, Stdio},
@@ -89,6 +89,17 @@ fn main() -> anyhow::Result<ExitCode> {
         "<= 12x",
         memory <= 12.0,
     );
+
+    let folder = scratch.path().join("folder");
+    for number in 0..WORKLOADS {
+        let team = folder.join(format!("team-{}", number / 20));
+        fs::create_dir_all(&team)?;
+        fs::write(team.join(format!("{number}.yaml")), yaml_document(number))?;
+    }
+    let (apart, together) =
+        (plan(&folder, "diagnostics")?.cpu_seconds, plan(&yaml, "diagnostics")?.cpu_seconds);
+    let figure = format!("{:.2}x ({apart:.2} s, {together:.2} s)", apart / together);
+    report("A file for each workload, against one file", figure, "<= 2x", apart <= 2.0 * together);
 
     let repeated =
         |piece: &str, mib: usize| std::iter::repeat_n(piece.repeat(1024 / piece.len()), mib << 10);

@@ -20,6 +20,7 @@ mod running;
 mod short_watches;
 mod traefik;
 mod watch;
+mod webhook;
 
 pub use control_plane::ControlPlane;
 pub use kubeconfig::plain_kubeconfig;
@@ -38,3 +39,4 @@ pub use running::Cluster;
 pub use short_watches::ShortWatches;
 pub use traefik::Traefik;
 pub use watch::{Change, follow};
+pub use webhook::Webhook;

@@ -27,7 +27,8 @@ use crate::{OPEN, SLOW_PERIOD, WEB, open_and_see_routed_early, switched_app};
 const NAMESPACE: &str = "readyline";
 const SERVICES: [&str; 3] = ["probe-planner", "revision-state", "backend-tracker"];
 
-/// A copy of `deploy/` with three more overlays: the manual's two, and the base with Knative.
+/// A copy of `deploy/` with more overlays: the manual's two, the base with Knative, and production
+/// with the webhook.
 async fn deploy_with_overlays() -> TempDir {
     let copy = copy_of_deploy().await;
     let [manual, secured] = ["kubernetes", "access"].map(|name| {
@@ -37,7 +38,13 @@ async fn deploy_with_overlays() -> TempDir {
         block.expect("the manual shows an overlay").split_once('\n').unwrap().1.to_owned()
     });
     let knative = "{resources: [../../base], components: [../../components/knative]}";
-    for (name, text) in [("manual", manual.as_str()), ("secured", &secured), ("knative", knative)] {
+    let webhook = "{resources: [../production], components: [../../components/webhook]}";
+    for (name, text) in [
+        ("manual", manual.as_str()),
+        ("secured", &secured),
+        ("knative", knative),
+        ("webhook", webhook),
+    ] {
         let folder = copy.path().join("overlays").join(name);
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("kustomization.yaml"), text).unwrap();

@@ -20,6 +20,7 @@ mod slices_lease;
 mod slices_move;
 mod slices_rig;
 mod tokens;
+mod webhook;
 mod which_pods;
 
 use std::{net::SocketAddr, time::Duration};

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, fs, net::SocketAddr, path::PathBuf};
 use readyline_integration::{
     App, Process, Services,
     cluster::{
-        Cluster, app_container, copy_of_deploy, get, in_own_network, kustomize, workload_pod,
+        Cluster, Webhook, app_container, copy_of_deploy, get, in_own_network, kustomize,
+        workload_pod,
     },
     eventually, free_address, pod, repository, run,
 };
@@ -222,7 +223,8 @@ async fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_there_are
             prometheus.has_data(&query).await;
         }
 
-        let mut exposition = String::new();
+        let webhook = Webhook::start(&cluster).await;
+        let mut exposition = get(webhook.admin, "/metrics").await.unwrap();
         for service in services.all() {
             exposition += &service.metrics().await;
         }

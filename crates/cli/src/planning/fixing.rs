@@ -90,9 +90,7 @@ impl Fixes {
                 None => Some("it is not an ordinary file"),
                 // Two names lead to one file, which is edited once.
                 Some(real) if !seen.insert(real.clone()) => continue,
-                Some(real)
-                    if fs::metadata(&real).is_ok_and(|data| data.permissions().readonly()) =>
-                {
+                Some(real) if fs::File::options().write(true).open(&real).is_err() => {
                     Some("the file is read-only")
                 }
                 _ if encoded_like(content(file), &text) != content(file) => {

@@ -12,6 +12,7 @@ mod scale;
 mod starts;
 mod store;
 mod usage;
+mod webhook;
 
 use std::{net::SocketAddr, num::NonZeroUsize, process::ExitCode};
 
@@ -62,6 +63,12 @@ enum Part {
     },
     /// 150,000 Pods from a fake API server, in a network namespace of its own. Needs unshare, ip and nft
     Scale(scale::Scale),
+    /// The time to create a Deployment, with the admission webhook and without. Needs the same as `cluster`, and kubectl
+    Webhook {
+        /// Deployments to create for each case
+        #[arg(long, default_value = "1000")]
+        deployments: NonZeroUsize,
+    },
     /// The baselines, which the benchmark starts for itself
     #[command(hide = true)]
     BareServer { listen: SocketAddr },
@@ -108,6 +115,10 @@ async fn main() -> anyhow::Result<ExitCode> {
             scale.measure(&mut report).await?;
         }
         Some(Part::Store(options)) => store::measure(&options, &mut report).await?,
+        Some(Part::Webhook { deployments }) => {
+            enter_own_network();
+            webhook::measure(deployments.get(), &mut report).await?;
+        }
         None => {
             idle::measure(&mut report).await?;
             starts::measure(flags.starts, &mut report).await?;

@@ -168,6 +168,9 @@ impl<'a> Settings<'a> {
             .filter_map(|variable| variable.value);
         let mut words = lists
             .chain(container.command_line.iter().copied())
+            .flat_map(str::lines)
+            // A script's comments, and flags that an operator's template may leave out.
+            .filter(|line| !line.trim_start().starts_with('#') && !line.contains("{{ if"))
             .flat_map(str::split_whitespace)
             .peekable();
         let flags = std::iter::from_fn(|| {

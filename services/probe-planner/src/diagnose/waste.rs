@@ -57,13 +57,15 @@ fn check_startup(
     let Timing { initial_delay_seconds: delay, period_seconds: period, .. } = timing;
     let is_long = delay > SHORT_DELAY_SECONDS;
     let is_slow = period > SHORT_PERIOD_SECONDS && subject.is_final(probe.timing.period_seconds);
-    // The kubelet holds the other probes back until this one has passed, so the delay may be
-    // all that protects a program which passes it early.
-    let is_shield = is_long
-        && container
-            .liveness
-            .as_ref()
-            .is_some_and(|liveness| liveness.timing.initial_delay_seconds < delay);
+    // Without the delay, a program may pass this probe early and then fail liveness while it is
+    // still starting. So liveness must wait until it can kill no sooner than this probe could.
+    let window =
+        |timing: Timing| i64::from(timing.period_seconds) * i64::from(timing.failure_threshold - 1);
+    let liveness_delay = container.liveness.as_ref().filter(|_| is_long).and_then(|liveness| {
+        let liveness = liveness.timing.defaulted();
+        let needed = i64::from(delay) + (window(timing) - window(liveness)).max(0);
+        (needed > i64::from(liveness.initial_delay_seconds)).then_some(needed)
+    });
     let failures = start_allowance(timing) - if is_long { 0 } else { i64::from(delay) };
     let path = |field: &str| format!("{}.startupProbe.{field}", container.path);
     let remedy = || match i32::try_from(failures) {
@@ -75,7 +77,7 @@ fn check_startup(
             changes.extend((period > 1).then(|| Change::Set(path("periodSeconds"), json!(1))));
             changes.extend(is_long.then(|| Change::Remove(path("initialDelaySeconds"))));
             let liveness = || format!("{}.livenessProbe.initialDelaySeconds", container.path);
-            changes.extend(is_shield.then(|| Change::Set(liveness(), json!(delay))));
+            changes.extend(liveness_delay.map(|delay| Change::Set(liveness(), json!(delay))));
             Remedy::Changes(changes)
         }
     };

@@ -262,7 +262,7 @@ codes! {
     Warning FieldIgnored "field-ignored"
     "A field is admitted and has no effect on this cluster."
     "The API server drops it because its feature gate is off, or the kubelet is too old to know it. \
-     The plan shows what is left."
+     In an OpenShift Template it may also be a field that does not exist. The plan shows what is left."
 
     Warning InvalidAnnotation "invalid-annotation"
     "A `readyline.dev/` annotation is misspelt, misplaced or has a bad value."

@@ -166,7 +166,7 @@ fn may_be_manifest(text: &str) -> bool {
 pub(super) fn is_meant_as_manifest(root: &Node<'_>) -> bool {
     let has_body = root.get("metadata").is_map() && root.get("spec").is_map();
     match (root.get("apiVersion").as_str(), root.get("kind").as_str()) {
-        (Some(_), Some(_)) => true,
+        (Some(_), Some(kind)) => root.get("metadata").is_map() || !kind.contains(['/', '.']),
         (Some(api_version), None) => has_body && Kind::names_in(api_version).next().is_some(),
         (None, Some(kind)) => has_body && Kind::find("", kind).is_some(),
         (None, None) => false,
@@ -185,8 +185,16 @@ pub(super) fn starts_like_manifest(text: &str) -> bool {
 pub(super) fn is_other_template(text: &str, error: usize) -> bool {
     let error = text.floor_char_boundary(error);
     let line = text[text[..error].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
-    line.is_some_and(|line| line.contains("${") || line.trim_start().starts_with('$'))
-        || text.contains("{%")
+    // As in `image: {username}/app`.
+    let has_name_in_braces = |line: &str| {
+        let name = line.split_once(": {").and_then(|(_, rest)| rest.split_once('}'));
+        name.is_some_and(|(name, _)| {
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        })
+    };
+    line.is_some_and(|line| {
+        line.contains("${") || line.trim_start().starts_with('$') || has_name_in_braces(line)
+    }) || text.contains("{%")
         || text.contains("<%")
         || text.lines().any(|line| line.trim_start().starts_with("{{"))
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use readyline_proto::v1::Diagnostic;
 
-use super::{Kind, Workload, embedded, folders::Reading, placeholders, spec::PodSpec};
+use super::{Kind, Workload, embedded, folders::Reading, openshift, placeholders, spec::PodSpec};
 use crate::{
     Code,
     document::{Node, Notes, Source, steps},
@@ -44,11 +44,8 @@ impl<'s> Object<'s> {
             "" => Workload::decode(self.kind, &self.root, findings),
             path => embedded::decode(&self.root, path, findings),
         };
-        if self.place.reading.is_kustomized {
-            // Kustomize puts the value of every annotation in quotes.
-            findings.discard(|found| {
-                found.code == Code::WrongType && found.path.contains(".annotations[")
-            });
+        if self.place.in_template && self.embedded_path.is_empty() {
+            openshift::allow_unknown_fields(&self.root, findings);
         }
         self.check_repeated_keys(spec.path, findings);
         (workload, spec)

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, collections::HashMap};
 
 use crate::{
-    document::{Node, Value},
+    Code,
+    document::{Node, Value, steps},
+    findings::{Findings, Remedy, quoted},
     limits::{Budget, Limit},
 };
 
@@ -20,6 +22,28 @@ pub(super) fn objects<'s>(
         .filter_map(|entry| Some((entry.get("name").as_str()?, entry.get("value").as_str()?)))
         .collect();
     template.get("objects").items().iter().map(|node| replaced(node, &values, budget)).collect()
+}
+
+/// OpenShift drops an unknown field when it instantiates a Template, so only a plain misspelling
+/// stays an error.
+pub(super) fn allow_unknown_fields(root: &Node<'_>, findings: &mut Findings) {
+    let mut dropped: Vec<(String, String)> = Vec::new();
+    findings.discard(|found| {
+        let is_dropped =
+            found.code == Code::UnknownField && !matches!(found.remedy, Remedy::Changes(_));
+        let value = root.at(&found.path);
+        if is_dropped && !(value.is_map() && value.entries().is_empty()) {
+            dropped.push((found.path.clone(), found.fix.clone()));
+        }
+        is_dropped
+    });
+    for (path, fix) in dropped {
+        let key = quoted(steps(&path).last().unwrap_or_default());
+        let message = format_args!(
+            "{key} is not a field here: oc new-app drops it, and a strict oc apply refuses it"
+        );
+        findings.add(Code::FieldIgnored, &path, message, fix);
+    }
 }
 
 fn replaced<'s>(

@@ -25,7 +25,10 @@ pub(super) fn tokens(script: &str) -> Result<Option<Vec<Token>>, String> {
     // The tokenizer differs from shells on here-documents, and can loop on an unfinished one.
     let has_here_document =
         script.split("<<<").any(|piece| piece.contains("<<")) || script.contains("<<<<");
-    if script.len() > SCRIPT_BYTES
+    // It takes the `)` of a `case` within `$( )` for the end of that.
+    let has_inner_case = script.split_once("$(").is_some_and(|(_, rest)| rest.contains("case "));
+    if has_inner_case
+        || script.len() > SCRIPT_BYTES
         || script.matches(['(', '{', '[']).count() > BRACKETS
         || has_here_document
     {
@@ -36,8 +39,8 @@ pub(super) fn tokens(script: &str) -> Result<Option<Vec<Token>>, String> {
         &ParserOptions::default().tokenizer_options(),
     ) {
         Ok(tokens) => tokens,
-        // An apostrophe in a comment or a `case` within `$( )` misleads it too.
-        Err(_) if script.contains("$(") && (script.contains("case ") || script.contains('#')) => {
+        // An apostrophe in a comment within `$( )` misleads it too.
+        Err(_) if script.contains("$(") && script.contains('#') => {
             return Ok(None);
         }
         Err(

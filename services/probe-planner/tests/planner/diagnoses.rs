@@ -4,20 +4,6 @@ use readyline_probe_planner::compile;
 
 use crate::support::*;
 
-/// A manifest for each probe kind, in a regular container and in a native sidecar. `entries` are
-/// the container's others, and `probe` the probe's.
-fn everywhere(entries: &str, probe: &str) -> Vec<String> {
-    let in_both = |kind| {
-        let container = format!("{{name: app, {entries}, {kind}: {{{probe}}}}}");
-        let sidecar = container.replace("name: app", "name: app, restartPolicy: Always");
-        [
-            deployment(&format!("containers: [{container}]")),
-            deployment(&format!("initContainers: [{sidecar}], containers: [{{name: main}}]")),
-        ]
-    };
-    ["startupProbe", "readinessProbe", "livenessProbe"].into_iter().flat_map(in_both).collect()
-}
-
 /// The same for each network handler, to port 8080.
 fn every_handler(entries: &str) -> Vec<String> {
     ["httpGet", "tcpSocket", "grpc"]
@@ -25,8 +11,6 @@ fn every_handler(entries: &str) -> Vec<String> {
         .flat_map(|handler| everywhere(entries, &format!("{handler}: {{port: 8080}}")))
         .collect()
 }
-
-const WEB: &str = "ports: [{name: web, containerPort: 8080}]";
 
 #[test]
 fn a_port_name_must_be_the_containers_own() {
@@ -263,13 +247,13 @@ fn timeouts() {
             .collect()
     };
     let slow = [
-        "curl, -m, '8'",
+        "curl, -f, -m, '8'",
         "sh, -c, 'timeout 8s check'",
         "wget, --timeout=8",
-        "curl, -m8",
+        "curl, -f, -m8",
         "curl, -fsSm, '8'",
         "timeout, -s, KILL, '8', check",
-        "sh, -c, 'timeout 2 check; curl -m 8 x'",
+        "sh, -c, 'timeout 2 check; curl -f -m 8 x'",
         "probe, -rpc-timeout=8000ms",
         "sh, -c, 'sleep 4; sleep 4'",
     ];
@@ -279,7 +263,7 @@ fn timeouts() {
             &[
                 "check, --timeout=800",
                 "grep, -m, '8'",
-                "timeout, '1', curl, --max-time, '10', x",
+                "timeout, '1', curl, -f, --max-time, '10', x",
                 "timeout, '1', sh, -c, 'check; sleep 9'",
                 "pg_isready, -hhost10",
             ],
@@ -296,8 +280,11 @@ fn timeouts() {
             &format!("httpGet: {{port: web}}, periodSeconds: 2, timeoutSeconds: {timeout}"),
         )
     };
-    tells_apart("timeout-longer-than-period", "", &timed(3), &timed(2));
-    let tcp: Vec<_> = timed(3).iter().map(|http| http.replace("httpGet", "tcpSocket")).collect();
+    tells_apart("timeout-longer-than-period", "", &timed(6), &[timed(2), timed(5)].concat());
+    let just_over =
+        everywhere(WEB, "httpGet: {port: web}, timeoutSeconds: 15, failureThreshold: 8");
+    tells_apart("timeout-longer-than-period", "", &[], &just_over);
+    let tcp: Vec<_> = timed(6).iter().map(|http| http.replace("httpGet", "tcpSocket")).collect();
     tells_apart("timeout-longer-than-period", "", &[], &tcp);
 }
 

@@ -117,3 +117,49 @@ pub(crate) fn behind_service(workload: &str, spec: &str) -> String {
         "{workload}---\napiVersion: v1\nkind: Service\nmetadata: {{name: front}}\nspec: {{selector: {{app: cart}}, {spec}}}\n"
     )
 }
+
+/// A manifest for each probe kind, in a regular container and in a native sidecar. `entries` are
+/// the container's others, and `probe` the probe's.
+pub(crate) fn everywhere(entries: &str, probe: &str) -> Vec<String> {
+    let in_both = |kind| {
+        let container = format!("{{name: app, {entries}, {kind}: {{{probe}}}}}");
+        let sidecar = container.replace("name: app", "name: app, restartPolicy: Always");
+        [
+            deployment(&format!("containers: [{container}]")),
+            deployment(&format!("initContainers: [{sidecar}], containers: [{{name: main}}]")),
+        ]
+    };
+    ["startupProbe", "readinessProbe", "livenessProbe"].into_iter().flat_map(in_both).collect()
+}
+
+pub(crate) const WEB: &str = "ports: [{name: web, containerPort: 8080}]";
+
+/// The same for each hook.
+pub(crate) fn in_hooks(entries: &str, handler: &str) -> Vec<String> {
+    let hooked = |hook| {
+        deployment(&format!(
+            "containers: [{{name: app, {entries}, lifecycle: {{{hook}: {{{handler}}}}}}}]"
+        ))
+    };
+    ["postStart", "preStop"].map(hooked).into()
+}
+
+/// What the linter makes of these (name, text) files, found in a folder or else named.
+pub(crate) fn checked(files: &[(&str, &str)], are_found: bool) -> CompileResponse {
+    let file = |&(name, text): &(&str, &str)| ManifestFile {
+        name: name.into(),
+        source: Some(Source::Text(text.into())),
+    };
+    let request =
+        CompileRequest { files: files.iter().map(file).collect(), ..CompileRequest::default() };
+    readyline_probe_planner::check(&request, |_| are_found, || {}).unwrap()
+}
+
+/// The codes of all errors and warnings.
+pub(crate) fn all_alarms(response: &CompileResponse) -> Vec<&str> {
+    let all = response
+        .diagnostics
+        .iter()
+        .chain(response.workloads.iter().flat_map(|workload| &workload.diagnostics));
+    all.filter(|found| found.severity() != Severity::Note).map(|found| &*found.code).collect()
+}
