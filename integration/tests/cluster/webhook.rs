@@ -68,6 +68,8 @@ async fn it_warns_everywhere_and_refuses_only_new_errors_where_asked_to() {
     old["spec"]["replicas"] = 1.into();
     assert!(admitted(&cluster, &old, "-n strict").await.starts_with(warning));
     cluster.pods("app=old", 1).await;
+    old.pointer_mut(APP).unwrap()["name"] = "renamed".into();
+    assert!(admitted(&cluster, &old, "-n strict").await.contains("renamed.readinessProbe"));
     // The probes are left alone here, though they lose their port.
     let mut renamed = right.clone();
     renamed.pointer_mut(APP).unwrap()["ports"][0]["name"] = "other".into();
@@ -98,7 +100,7 @@ async fn its_warnings_are_short_and_few_and_repeat_no_value() {
         Webhook::deployment("web", json!({"httpGet": {"port": "http", "httpHeaders": headers}}));
     let variables = [
         ("ALLOWED_HOSTS", "s3cret-b"),
-        ("SCRIPT_NAME", "/s3cret"),
+        ("CONTEXT_PATH", "/s3cret"),
         ("SHUTDOWN_DELAY", "7357ms"),
         ("SHUTDOWN_TIMEOUT", "7357s"),
     ];
@@ -122,6 +124,7 @@ async fn its_warnings_are_short_and_few_and_repeat_no_value() {
         let mut copy = container.clone();
         (copy["name"], copy["args"]) =
             (format!("{}-{number}", "c".repeat(55)).into(), json!(["x".repeat(20_000)]));
+        (copy["ports"], copy["livenessProbe"]) = (Value::Null, Value::Null);
         copy
     };
     large["spec"]["template"]["spec"]["containers"] = (0..60).map(copy).collect();

@@ -52,7 +52,12 @@ impl Outline {
     }
 
     fn add(&mut self, parent: usize, key: &str, value: &str, (line, column): (i32, i32)) -> usize {
-        let value = value.trim_matches([' ', '"', '\'', ',']).to_owned();
+        let value = value
+            .split(" #")
+            .next()
+            .unwrap_or_default()
+            .trim_matches([' ', '"', '\'', ','])
+            .to_owned();
         let index = self.0.len();
         self.0.push(Entry { key: key.to_owned(), value, line, column, children: Vec::new() });
         self.0[parent].children.push(index);

@@ -71,10 +71,10 @@ const SETTINGS: &[Row] = &[
     row(Effect::ServingPort, &["quarkus.http.port"], &["/q/health"]),
     row(Effect::ServingPort, &["web.listen-address"], PROMETHEUS),
 
-    // Spring, Micronaut, gunicorn, Streamlit, Nexus, SonarQube and Keycloak.
+    // Spring, Micronaut, Streamlit, Nexus, SonarQube and Keycloak.
     row(Effect::BasePath, &[
         "server.servlet.context-path", "server.context-path", "spring.webflux.base-path",
-        "micronaut.server.context-path", "script_name", "server.baseUrlPath", "nexus_context",
+        "micronaut.server.context-path", "server.baseUrlPath", "nexus_context",
         "sonar.web.context", "kc.http-relative-path", "context-path",
     ], &[]),
     row(Effect::BasePath, &["web.route-prefix"], PROMETHEUS),
@@ -110,6 +110,10 @@ const NOT_PROMETHEUS: &str = "thanos";
 /// Variables that hold more flags.
 const FLAG_LISTS: [&str; 3] = ["_OPTS", "_OPTIONS", "_ARGS"];
 
+/// The API groups of operators that add named ports to containers that have their own.
+pub(super) const ADD_PORTS: [&str; 4] =
+    ["ray.io", "k8s.elastic.co", "monitoring.coreos.com", "opentelemetry.io"];
+
 /// In an image's name, these mean that it has no shell and no utilities.
 const NO_SHELL: [&str; 6] = [
     "distroless",
@@ -117,7 +121,7 @@ const NO_SHELL: [&str; 6] = [
     "chiselled",
     "chainguard/static",
     "chainguard/glibc-dynamic",
-    "-scratch",
+    ":scratch",
 ];
 /// Beside those, these mean that it has them after all.
 const WITH_SHELL: [&str; 4] = ["debug", "-dev", "shell", "busybox"];

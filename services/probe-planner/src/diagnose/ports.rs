@@ -1,6 +1,6 @@
 //! Probes and hooks that go to a port where nothing will answer.
 
-use super::{Site, Subject, arguments, declared::Declared};
+use super::{Site, Subject, arguments, declared::Declared, known};
 use crate::{
     Code,
     findings::{Findings, did_you_mean, listed, quoted},
@@ -15,10 +15,8 @@ pub(super) fn check<'s>(
 ) {
     let Some(target) = site.target.filter(|_| !site.by_queue_proxy) else { return };
     match (target.port, site.port) {
-        // An operator may add ports to a container that is not written out in full.
         (PortRef::Name(_), None)
-            if subject.workload.is_embedded()
-                && (site.container.image.is_empty() || site.container.ports.is_empty()) => {}
+            if subject.workload.is_embedded() && may_gain_ports(subject, site) => {}
         (PortRef::Name(name), None) => unknown_name(subject, declared, site, name, findings),
         (_, Some(port)) if target.host.is_empty() => {
             let is_own =
@@ -35,6 +33,15 @@ pub(super) fn check<'s>(
         }
         _ => {}
     }
+}
+
+/// An operator is taken to add ports only to a container that is not written out in full, unless
+/// it is known to do more.
+fn may_gain_ports(subject: &Subject<'_>, site: &Site<'_>) -> bool {
+    let api_version = subject.workload.root.get("apiVersion").as_str().unwrap_or_default();
+    site.container.image.is_empty()
+        || site.container.ports.is_empty()
+        || known::ADD_PORTS.iter().any(|group| api_version.contains(group))
 }
 
 fn unknown_name(

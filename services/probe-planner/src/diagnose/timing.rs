@@ -244,7 +244,15 @@ fn is_same_check(
                 && a.grpc.map(|grpc| grpc.service) == b.grpc.map(|grpc| grpc.service)
                 && a.http_get.as_ref().map(request) == b.http_get.as_ref().map(request)
         }
-        _ => a.exec.is_some() && a.exec == b.exec,
+        // A command counts as it is meant, so that repairing it brings no new finding.
+        _ => a.exec.as_ref().zip(b.exec.as_ref()).is_some_and(|(a, b)| {
+            let meant = |items: &[&str]| {
+                shell::Command::read(items)
+                    .repaired
+                    .unwrap_or_else(|| items.iter().map(|&item| item.to_owned()).collect())
+            };
+            a == b || meant(&a.command) == meant(&b.command)
+        }),
     }
 }
 

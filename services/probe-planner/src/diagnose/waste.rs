@@ -66,41 +66,47 @@ fn check_startup(
         let needed = i64::from(delay) + (window(timing) - window(liveness)).max(0);
         (needed > i64::from(liveness.initial_delay_seconds)).then_some(needed)
     });
-    let failures = start_allowance(timing) - if is_long { 0 } else { i64::from(delay) };
     let path = |field: &str| format!("{}.startupProbe.{field}", container.path);
-    let remedy = || match i32::try_from(failures) {
+    let remedy = |failures: i64, others: Vec<Change>| match i32::try_from(failures) {
         _ if subject.workload.is_embedded() => MAY_BE_COMPLETED,
-        _ if is_long && probe.handlers.tcp_socket.is_some() => MAY_COVER_WARM_UP,
         Err(_) => Remedy::Advice,
         Ok(failures) => {
             let mut changes = vec![Change::Set(path("failureThreshold"), json!(failures))];
             changes.extend((period > 1).then(|| Change::Set(path("periodSeconds"), json!(1))));
-            changes.extend(is_long.then(|| Change::Remove(path("initialDelaySeconds"))));
-            let liveness = || format!("{}.livenessProbe.initialDelaySeconds", container.path);
-            changes.extend(liveness_delay.map(|delay| Change::Set(liveness(), json!(delay))));
+            changes.extend(others);
             Remedy::Changes(changes)
         }
     };
-    let same_allowance =
-        format_args!("set periodSeconds: 1 and failureThreshold: {failures}, which allows as long");
+    let same_allowance = |failures: i64| {
+        format!("set periodSeconds: 1 and failureThreshold: {failures}, which allows as long")
+    };
     if is_long {
+        let mut others = vec![Change::Remove(path("initialDelaySeconds"))];
+        let liveness = format!("{}.livenessProbe.initialDelaySeconds", container.path);
+        others.extend(
+            liveness_delay.map(|delay| Change::Set(liveness, json!(delay.min(i32::MAX.into())))),
+        );
         findings.add_fixable(
             Code::LongInitialDelay,
             path("initialDelaySeconds"),
             format_args!(
                 "every start waits {delay} s for this probe, however soon the program is up"
             ),
-            format_args!("remove the delay, and {same_allowance}"),
-            remedy,
+            format_args!("remove the delay, and {}", same_allowance(start_allowance(timing))),
+            || match probe.handlers.tcp_socket {
+                Some(_) => MAY_COVER_WARM_UP,
+                None => remedy(start_allowance(timing), others),
+            },
         );
     }
+    let failures = start_allowance(timing) - i64::from(delay);
     if is_slow {
         findings.add_fixable(
             Code::SlowStartupProbe,
             path("periodSeconds"),
             format_args!("this probe is tried only every {period} s, so each start loses up to {} s after the program is up", period - 1),
-            same_allowance,
-            remedy,
+            same_allowance(failures),
+            || remedy(failures, Vec::new()),
         );
     }
     (if is_long { delay } else { 0 }).saturating_add(if is_slow { period - 1 } else { 0 })

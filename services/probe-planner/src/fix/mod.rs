@@ -1,10 +1,12 @@
 //! Makes a diagnostic's edits in a file's text, and leaves every other byte as it is.
 
+mod items;
 mod splice;
 mod write;
 
 use std::{collections::HashSet, ops::Range};
 
+use items::Unit;
 use readyline_proto::v1::{Diagnostic, Edit, EditKind};
 use serde_json::{Value, json};
 use splice::Editor;
@@ -13,7 +15,7 @@ use crate::document;
 
 const NOT_EXACT: &str = "the text here is laid out in a way that cannot be edited exactly";
 /// In a larger document only all edits together are checked, so that the work stays linear.
-const CHECKED_SINGLY_BYTES: usize = 64 << 10;
+const CHECKED_SINGLY_BYTES: usize = 16 << 10;
 
 /// Text to put in place of some bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +33,9 @@ pub struct Fixer<'t> {
     text: &'t str,
     /// Each document's first line, offset and text.
     parts: Vec<(i32, usize, &'t str)>,
-    open: Option<(usize, Option<Editor<'t>>)>,
+    /// The items of the latest document that is a List.
+    items: Option<(usize, Vec<Option<Unit<'t>>>)>,
+    open: Option<(Unit<'t>, Option<Editor<'t>>)>,
 }
 
 impl<'t> Fixer<'t> {
@@ -41,7 +45,7 @@ impl<'t> Fixer<'t> {
             let first = std::mem::replace(line, *line + part.matches('\n').count() as i32);
             Some((first, start, part))
         });
-        Self { text, parts: parts.collect(), open: None }
+        Self { text, parts: parts.collect(), items: None, open: None }
     }
 
     /// What the edits of `diagnostic` come to, in order and apart, or why they cannot be made.
@@ -68,9 +72,9 @@ impl<'t> Fixer<'t> {
         diagnostics: &[&Diagnostic],
     ) -> (String, Vec<Result<bool, &'static str>>) {
         let (mut outcomes, mut accepted) = (Vec::new(), Vec::new());
-        let by_part: Vec<(usize, &Diagnostic)> =
-            diagnostics.iter().map(|found| (self.part_of(found), *found)).collect();
-        for together in by_part.chunk_by(|a, b| a.0 == b.0) {
+        let by_unit: Vec<(Unit<'t>, &Diagnostic)> =
+            diagnostics.iter().map(|found| (self.unit_of(found), *found)).collect();
+        for together in by_unit.chunk_by(|a, b| a.0.is(b.0)) {
             let (mut splices, mut edits) = (Vec::<Replacement>::new(), Vec::<&Edit>::new());
             let (mut pointers, first) = (HashSet::<&str>::new(), outcomes.len());
             for (_, diagnostic) in together {
@@ -88,7 +92,7 @@ impl<'t> Fixer<'t> {
                     is_free
                 }));
             }
-            if self.is_exact(together[0].0, &mut splices, edits) {
+            if is_exact(together[0].0, &mut splices, edits) {
                 accepted.extend(splices);
             } else {
                 outcomes[first..].fill(Err(NOT_EXACT));
@@ -98,51 +102,52 @@ impl<'t> Fixer<'t> {
         (spliced(self.text, 0, &accepted).unwrap_or_else(|| self.text.to_owned()), outcomes)
     }
 
-    fn part_of(&self, diagnostic: &Diagnostic) -> usize {
-        self.parts.partition_point(|(line, ..)| *line <= diagnostic.line).saturating_sub(1)
+    /// The document of `diagnostic` or, in a List, its item.
+    fn unit_of(&mut self, diagnostic: &Diagnostic) -> Unit<'t> {
+        let index =
+            self.parts.partition_point(|(line, ..)| *line <= diagnostic.line).saturating_sub(1);
+        let (_, start, text) = self.parts[index];
+        let whole = Unit::document(start, text);
+        let Some(item) = diagnostic.edits.first().and_then(items::index_of) else { return whole };
+        self.items.take_if(|(open, _)| *open != index);
+        let (_, items) = self.items.get_or_insert_with(|| (index, whole.items()));
+        items.get(item).copied().flatten().unwrap_or(whole)
     }
 
     fn splices(&mut self, diagnostic: &Diagnostic) -> Result<Vec<Replacement>, &'static str> {
-        let index = self.part_of(diagnostic);
-        let (_, start, part) = self.parts[index];
-        self.open.take_if(|(open, _)| *open != index);
-        let (_, editor) = self.open.get_or_insert_with(|| (index, Editor::open(part)));
-        let mut splices = editor
-            .as_ref()
-            .and_then(|editor| editor.splices(&diagnostic.edits))
-            .ok_or(NOT_EXACT)?;
+        let unit = self.unit_of(diagnostic);
+        self.open.take_if(|(open, _)| !open.is(unit));
+        let (_, editor) = self.open.get_or_insert_with(|| (unit, Editor::open(unit.text)));
+        let edits: Vec<Edit> = diagnostic.edits.iter().map(|edit| unit.own(edit)).collect();
+        let mut splices =
+            editor.as_ref().and_then(|editor| editor.splices(&edits)).ok_or(NOT_EXACT)?;
         for Replacement { range, .. } in &mut splices {
-            *range = start + range.start..start + range.end;
+            *range = unit.start + range.start..unit.start + range.end;
         }
         put_in_order(&mut splices);
-        let is_sound = part.len() > CHECKED_SINGLY_BYTES
-            || self.is_exact(index, &mut splices, &diagnostic.edits);
+        let is_sound = unit.text.len() > CHECKED_SINGLY_BYTES
+            || is_exact(unit, &mut splices, &diagnostic.edits);
         is_sound.then_some(splices).ok_or(NOT_EXACT)
     }
+}
 
-    /// Whether the document with `splices` reads back as its values do with `edits`.
-    fn is_exact<'e>(
-        &self,
-        index: usize,
-        splices: &mut [Replacement],
-        edits: impl IntoIterator<Item = &'e Edit>,
-    ) -> bool {
-        let (_, start, part) = self.parts[index];
-        let values = |text: &str| {
-            json!(
-                document::read_all(text)
-                    .into_iter()
-                    .filter(|root| !root.is_null())
-                    .collect::<Vec<_>>()
-            )
-        };
-        let mut expected = values(part);
-        put_in_order(splices);
-        edits
-            .into_iter()
-            .all(|edit| expected.get_mut(0).and_then(|root| make(edit, root)).is_some())
-            && spliced(part, start, splices).is_some_and(|text| values(&text) == expected)
-    }
+/// Whether `unit` with `splices` reads back as its values do with `edits`.
+fn is_exact<'e>(
+    unit: Unit<'_>,
+    splices: &mut [Replacement],
+    edits: impl IntoIterator<Item = &'e Edit>,
+) -> bool {
+    let values = |text: &str| {
+        json!(
+            document::read_all(text).into_iter().filter(|root| !root.is_null()).collect::<Vec<_>>()
+        )
+    };
+    let mut expected = values(unit.text);
+    put_in_order(splices);
+    edits
+        .into_iter()
+        .all(|edit| expected.get_mut(0).and_then(|root| make(&unit.own(edit), root)).is_some())
+        && spliced(unit.text, unit.start, splices).is_some_and(|text| values(&text) == expected)
 }
 
 fn put_in_order(splices: &mut [Replacement]) {

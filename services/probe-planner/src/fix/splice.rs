@@ -96,11 +96,6 @@ impl<'t> Editor<'t> {
         self.text[..offset].rsplit('\n').next().unwrap_or_default()
     }
 
-    /// Where the line of `offset` ends, before its line break.
-    fn line_end(&self, offset: usize) -> usize {
-        offset + self.text[offset..].find(['\r', '\n']).unwrap_or(self.text.len() - offset)
-    }
-
     fn removal(&self, pointer: &str) -> Option<Range<usize>> {
         let field = self.field(pointer)?;
         let key = self.key_span(&field)?;
@@ -108,7 +103,8 @@ impl<'t> Editor<'t> {
             return self.spans.removal_span(&field.route).ok();
         }
         let value_end = self.value_span(&field)?.end;
-        let end = self.line_end(value_end);
+        self.without_comments(key.start..value_end)?;
+        let end = line_end(self.text, value_end);
         Some(match self.text[value_end..end].find('#') {
             // A comment beside it stays, on a line of its own.
             Some(comment) => key.start..value_end + comment,
@@ -135,7 +131,7 @@ impl<'t> Editor<'t> {
                 Field { node: last, route: mapping.route.with_key(last_key.to_string()) };
             let end = match style.is_flow {
                 true => self.value_span(&last_field)?.end,
-                false => self.block_end(last.offset),
+                false => block_end(self.text, last.offset),
             };
             return Some((end..end, style.separator() + &style.entry(&key, value)));
         };
@@ -197,24 +193,31 @@ impl<'t> Editor<'t> {
                 .to_owned(),
         }
     }
+}
 
-    /// The end of the last line of the block mapping's entry whose key is at `offset`.
-    fn block_end(&self, offset: usize) -> usize {
-        let (column, mut end) = (self.lead(offset).len(), self.line_end(offset));
-        let mut start = end;
-        for line in self.text[end..].split_inclusive('\n') {
-            let content = line.trim_start();
-            let indent = line.len() - content.len();
-            let is_item = indent == column && content.split_whitespace().next() == Some("-");
-            if !content.is_empty() && (indent > column || is_item) {
-                end = self.line_end(start);
-            } else if !content.is_empty() && !content.starts_with('#') {
-                break;
-            }
-            start += line.len();
+/// Where the line of `offset` ends, before its line break.
+fn line_end(text: &str, offset: usize) -> usize {
+    offset + text[offset..].find(['\r', '\n']).unwrap_or(text.len() - offset)
+}
+
+/// The end of the last line of what starts at `offset`: a block mapping's entry, or a list's item.
+pub(super) fn block_end(text: &str, offset: usize) -> usize {
+    let column = offset - text[..offset].rfind('\n').map_or(0, |end| end + 1);
+    let (is_key, mut end) = (!text[offset..].starts_with('-'), line_end(text, offset));
+    let mut start = end;
+    for line in text[end..].split_inclusive('\n') {
+        let content = line.trim_start();
+        let indent = line.len() - content.len();
+        // A list may stand level with its key.
+        let is_item = is_key && indent == column && content.split_whitespace().next() == Some("-");
+        if !content.is_empty() && (indent > column || is_item) {
+            end = line_end(text, start);
+        } else if !content.is_empty() && !content.starts_with('#') {
+            break;
         }
-        end
+        start += line.len();
     }
+    end
 }
 
 fn replacement(range: Range<usize>, text: String, depth: usize) -> Replacement {

@@ -40,7 +40,8 @@ pub(super) fn holders(api_version: &str, kind: &str, root: &Node<'_>) -> Vec<Str
             if holds && !path.is_empty() {
                 paths.push(path.to_owned());
             }
-            !holds && !matches!(path, "status" | "metadata")
+            !matches!(path, "status" | "metadata")
+                && !path.rsplit('.').next().is_some_and(|key| LISTS.contains(&key))
         });
     }
     paths

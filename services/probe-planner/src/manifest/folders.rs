@@ -11,7 +11,10 @@ use super::{
     Kind,
     kustomization::{Kustomizations, Patches, is_kustomization, tidy},
 };
-use crate::document::{Dialect, Node, Source};
+use crate::{
+    document::{Dialect, Node, Source},
+    findings::did_you_mean,
+};
 
 /// The charts and kustomizations among the files that were found in folders.
 #[derive(Debug, Default)]
@@ -123,6 +126,17 @@ impl<'f> Reading<'f> {
         self.folders.filter(|_| self.is_kustomized).map(|folders| &folders.kustomizations.patches)
     }
 
+    /// Whether the file is in a Kustomize base of which no overlay is in the input.
+    pub(super) fn has_unseen_overlays(self, source: &Source<'_>) -> bool {
+        let Some(folders) = self.folders.filter(|_| self.is_kustomized) else { return false };
+        let path = tidy(Path::new(source.name));
+        let base =
+            path.ancestors().find(|folder| folder.ends_with("base") || folder.ends_with("bases"));
+        base.is_some_and(|base| {
+            folders.kustomizations.folders.iter().all(|folder| folder.starts_with(base))
+        })
+    }
+
     pub(super) fn has_variable(self, name: &str) -> bool {
         self.folders.is_some_and(|folders| folders.kustomizations.variables.contains(name))
     }
@@ -135,20 +149,34 @@ impl<'f> Reading<'f> {
     /// is commented out. It must lack something that every whole workload has.
     pub(super) fn is_spare_patch(self, source: &Source<'_>, kind: &Kind, root: &Node<'_>) -> bool {
         let Some(folders) = self.folders.filter(|_| !self.is_kustomized) else { return false };
-        let containers = root.at(kind.layout.spec).get("containers").items();
-        let is_partial = containers.is_empty()
-            || containers.iter().any(|container| container.get("image").is_null())
+        // A key that is only misspelt is a mistake, in a patch too.
+        let lacks = |mapping: &Node<'_>, key| {
+            mapping.entries().iter().all(|(own, _)| did_you_mean(own, [key]).is_none())
+        };
+        let spec = root.at(kind.layout.spec);
+        let is_partial = lacks(spec, "containers")
+            || spec.get("containers").items().iter().any(|container| lacks(container, "image"))
             || root.get("apiVersion").as_str() == Some("apps/v1")
-                && root.at("spec.selector").is_null();
-        has_directive(root)
-            || is_partial && {
-                let path = tidy(Path::new(source.name));
-                let near = path.ancestors().skip(1).take(2);
-                path.iter().rev().take(2).any(|name| name.to_string_lossy().contains("patch"))
-                    || near
-                        .into_iter()
-                        .any(|folder| folders.kustomizations.folders.contains(folder))
-            }
+                && lacks(root.get("spec"), "selector");
+        let is_placed_as_patch = || {
+            let path = tidy(Path::new(source.name));
+            let names: Vec<String> = path
+                .iter()
+                .rev()
+                .take(2)
+                .map(|name| name.to_string_lossy().to_lowercase())
+                .collect();
+            names
+                .iter()
+                .flat_map(|name| name.split(['-', '_', '.']))
+                .any(|word| matches!(word, "patch" | "patches"))
+                || path
+                    .ancestors()
+                    .skip(1)
+                    .take(2)
+                    .any(|folder| folders.kustomizations.folders.contains(folder))
+        };
+        has_directive(root) || is_partial && is_placed_as_patch()
     }
 }
 
@@ -175,33 +203,44 @@ pub(super) fn is_meant_as_manifest(root: &Node<'_>) -> bool {
 
 /// The same for a document that cannot be parsed.
 pub(super) fn starts_like_manifest(text: &str) -> bool {
-    let has = |key: &str| text.lines().any(|line| line.starts_with(key));
-    let is_json = text.trim_start_matches(['-', ' ', '\r', '\n']).starts_with('{');
-    has("apiVersion") && has("kind")
-        || is_json && text.contains("\"apiVersion\"") && text.contains("\"kind\"")
+    let lines = || {
+        text.lines()
+            .filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '-']))
+    };
+    let has = |key: &str| lines().any(|line| line.trim_start().starts_with(key));
+    let is_at_top = |line: &str| line.starts_with("apiVersion") || line.starts_with("kind");
+    match lines().next().map(str::trim_start) {
+        Some(first) if first.starts_with('{') => {
+            text.contains("\"apiVersion\"") && text.contains("\"kind\"")
+        }
+        first => has("apiVersion") && has("kind") && lines().chain(first).any(is_at_top),
+    }
 }
 
-/// Whether a document that cannot be parsed at byte `error` is a template for Jinja, ERB or envsubst.
+/// Whether a mark of Jinja, ERB, envsubst or a README's `{name}` is why a document cannot be parsed
+/// at byte `error`. The parser may stumble a line after it.
 pub(super) fn is_other_template(text: &str, error: usize) -> bool {
-    let error = text.floor_char_boundary(error);
-    let line = text[text[..error].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
-    // As in `image: {username}/app`.
-    let has_name_in_braces = |line: &str| {
-        let name = line.split_once(": {").and_then(|(_, rest)| rest.split_once('}'));
-        name.is_some_and(|(name, _)| {
-            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-        })
-    };
-    line.is_some_and(|line| {
-        line.contains("${") || line.trim_start().starts_with('$') || has_name_in_braces(line)
-    }) || text.contains("{%")
-        || text.contains("<%")
-        || text.lines().any(|line| line.trim_start().starts_with("{{"))
+    let end = text.floor_char_boundary(error);
+    let end = end + text[end..].find('\n').unwrap_or(text.len() - end);
+    text[..end].lines().rev().take(2).map(str::trim_start).any(|line| {
+        let unquoted = line.split(['"', '\'']).next().unwrap_or_default();
+        let in_braces = unquoted.split_once(": {").and_then(|(_, rest)| rest.split_once('}'));
+        line.starts_with('$')
+            || unquoted.contains("{%")
+            || unquoted.contains("<%")
+            || unquoted.split_once("${").is_some_and(|(before, _)| before.contains(['{', '[']))
+            || in_braces
+                .is_some_and(|(name, after)| !after.is_empty() && !name.contains([':', ' ']))
+    })
 }
 
 /// Whether `text` is for ytt, whose templates are valid YAML with the values in comments.
 pub(super) fn is_ytt_template(text: &str) -> bool {
-    text.contains("#@ ") || text.contains("#@overlay")
+    text.match_indices("#@").any(|(at, _)| {
+        let before = text[..at].trim_end_matches(' ');
+        (before.is_empty() || before.ends_with(['\n', ':', '-']))
+            && ["#@ ", "#@overlay"].iter().any(|mark| text[at..].starts_with(mark))
+    })
 }
 
 fn sorted_names<'p>(folders: impl Iterator<Item = &'p PathBuf>) -> Vec<String> {

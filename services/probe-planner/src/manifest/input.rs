@@ -108,10 +108,17 @@ impl<'s> Sorter<'s, '_> {
         let limit = |limit, offset| Error::limit(limit, source, offset);
         // Most of a large repository is CRDs, of which nothing is kept. So a file in a folder is
         // held to the limits by itself, and only its kept documents count towards the total.
-        if is_found && source.text.len() > limits::INPUT_BYTES {
-            return Err(limit(Limit::InputBytes, 0));
-        } else if is_found {
-            Budget::default().spend_marks(&source.text).map_err(|passed| limit(passed, 0))?;
+        let passed = match is_found {
+            true if source.text.len() > limits::INPUT_BYTES => Some(Limit::InputBytes),
+            true => Budget::default().spend_marks(&source.text).err(),
+            false => None,
+        };
+        match passed {
+            Some(passed) if folders::starts_like_manifest(&source.text) => {
+                return Err(limit(passed, 0));
+            }
+            Some(_) => return Ok(Err(SkipReason::Other)),
+            None => {}
         }
         let mut is_empty = true;
         for part in document::parts(&source.text) {
@@ -163,6 +170,10 @@ impl<'s> Sorter<'s, '_> {
         }
         match outcome {
             Ok(()) => return Ok(!documents.is_empty()),
+            Err(ReadError::Limit(_, Limit::Depth))
+                if self.reading.is_found()
+                    && !self.evidence.has_manifest
+                    && !folders::starts_like_manifest(text) => {}
             Err(ReadError::Limit(offset, limit)) => {
                 return Err(Error::limit(limit, self.source, offset));
             }

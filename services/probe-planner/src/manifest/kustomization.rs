@@ -43,15 +43,15 @@ impl Patches {
         };
         let words: Vec<&str> =
             PATCHED_WORDS.into_iter().filter(|word| text.contains(word)).collect();
-        for name in names {
+        for name in names.into_iter().filter(|_| !words.is_empty()) {
             self.0.entry(name).or_default().extend(&words);
         }
     }
 
+    /// A patch may know the object by a name to which a base has added a prefix or a suffix.
     pub(super) fn touch(&self, name: &str, word: &str) -> bool {
-        [name, ANY_NAME]
-            .iter()
-            .any(|name| self.0.get(*name).is_some_and(|words| words.contains(word)))
+        let is_for_it = |target: &str| target == ANY_NAME || target.contains(name);
+        self.0.iter().any(|(target, words)| words.contains(word) && is_for_it(target))
     }
 }
 

@@ -126,6 +126,8 @@ impl<'s> Object<'s> {
         } else if ["Probe", "lifecycle", "GracePeriod"].iter().any(|word| self.may_be_patched(word))
         {
             Err("a Kustomize patch changes this workload's probes or hooks too")
+        } else if self.place.reading.has_unseen_overlays(self.source) {
+            Err("overlays may patch this base; name a folder that holds them too")
         } else if changes.iter().any(|change| self.is_shared(change.path())) {
             Err("a YAML alias shares this text with another place")
         } else {

@@ -9,23 +9,21 @@ const SHELLS: [&str; 6] = ["sh", "bash", "ash", "dash", "zsh", "ksh"];
 const OTHER_SYNTAX: [&str; 2] = ["zsh", "ksh"];
 const OPERATORS: [&str; 10] =
     ["|", "||", "&&", ";", ">", ">>", "2>&1", "&>", ">/dev/null", "2>/dev/null"];
-/// Programs that take those as arguments, or that pass their arguments to a shell.
-const TAKE_OPERATORS: [&str; 11] = [
-    "find",
-    "test",
-    "[",
-    "expr",
-    "echo",
-    "ssh",
-    "cmd",
-    "cmd.exe",
-    "powershell",
-    "powershell.exe",
-    "pwsh",
-];
+/// Programs that pass their arguments to a shell.
+const HAVE_A_SHELL: [&str; 8] =
+    ["ssh", "su", "runuser", "cmd", "cmd.exe", "powershell", "powershell.exe", "pwsh"];
+/// Operators that are ordinary arguments of these programs.
+const TAKEN: [(&str, &str); 6] =
+    [("find", ";"), ("test", ">"), ("[", ">"), ("expr", ">"), ("expr", "|"), ("tr", "|")];
+/// Programs that run the rest of their arguments as they are.
+#[rustfmt::skip]
+const WRAPPERS: [&str; 10] = ["timeout", "env", "nohup", "busybox", "gosu", "su-exec", "tini", "dumb-init", "chroot", "nice"];
 /// Words that only a shell can run.
-const BUILTINS: [&str; 10] =
-    ["exit", "exec", "cd", "source", ".", "export", "[[", "!", "command", "kill"];
+#[rustfmt::skip]
+const BUILTINS: [&str; 20] = [
+    "exit", "exec", "cd", "source", ".", "export", "[[", "!", ":", "command", "kill", "eval", "set",
+    "type", "ulimit", "umask", "wait", "trap", "time", "hash",
+];
 /// `timeout` in `timeout` in `env`, and so on.
 const MOST_WRAPPERS: usize = 8;
 
@@ -72,20 +70,19 @@ impl Command {
             let repaired = plain_words(first).map(|words| [&words, rest].concat());
             return flawed(Flaw::OneItem, as_script(&items.join(" ")), repaired);
         }
-        let Some(shell) = items.iter().position(|item| is_shell(item)) else {
-            return match OPERATORS
-                .into_iter()
-                .find(|operator| rest.iter().any(|item| item == operator))
-            {
-                Some(operator)
-                    if !items.iter().any(|item| TAKE_OPERATORS.contains(&program(item))) =>
-                {
-                    flawed(Flaw::NoShell(operator), as_script(&items.join(" ")), None)
-                }
-                _ => Self { step: step(items, false, 0), flaw: None, repaired: None },
-            };
+        let is_wrapped = WRAPPERS.contains(&program(first));
+        let shell = items
+            .iter()
+            .take(if is_wrapped { items.len() } else { 1 })
+            .position(|item| is_shell(item));
+        let (is_script, operands) =
+            shell.map_or((false, rest), |shell| shell_operands(&items[shell + 1..]));
+        if let Some(operator) = stray_operator(program(first), operands).filter(|_| !is_script) {
+            return flawed(Flaw::NoShell(operator), as_script(&items.join(" ")), None);
+        }
+        let Some(shell) = shell else {
+            return Self { step: step(items, false, 0), flaw: None, repaired: None };
         };
-        let (is_script, operands) = shell_operands(&items[shell + 1..]);
         let (before, step) = (&items[..items.len() - operands.len()], || step(items, false, 0));
         match operands {
             // As in `[sh, "-c test -f /up"]`, or where `-c` is forgotten.
@@ -114,6 +111,18 @@ impl Command {
     }
 }
 
+fn stray_operator(name: &str, arguments: &[String]) -> Option<&'static str> {
+    let starts_a_pipe = |item: &str| {
+        item.strip_prefix('|')
+            .is_some_and(|rest| rest.trim_start().starts_with(char::is_alphabetic))
+    };
+    let is_written = |operator: &str| {
+        arguments.iter().any(|item| item == operator || operator == "|" && starts_a_pipe(item))
+    };
+    let mut operators = OPERATORS.into_iter().filter(|_| !HAVE_A_SHELL.contains(&name));
+    operators.find(|operator| is_written(operator) && !TAKEN.contains(&(name, operator)))
+}
+
 fn is_shell(word: &str) -> bool {
     SHELLS.contains(&program(word)) && !word.contains(char::is_whitespace)
 }
@@ -126,8 +135,8 @@ pub(crate) fn uses_shell(command: &[&str]) -> bool {
 fn is_command_line(item: &str) -> bool {
     let mut words = item.split_whitespace();
     let (Some(first), Some(second)) = (words.next(), words.next()) else { return false };
-    let is_windows = first.get(1..3).is_some_and(|drive| drive == ":\\" || drive == ":/");
-    let goes_on_as_path = first.starts_with('/')
+    let is_windows = first.contains('\\') || first.get(1..3) == Some(":/");
+    let goes_on_as_path = first.starts_with(['/', '.'])
         && !first.contains("bin/")
         && second.starts_with(char::is_alphanumeric)
         && second.contains('/')
@@ -138,7 +147,12 @@ fn is_command_line(item: &str) -> bool {
 /// The words of `line`, if it needs no shell.
 fn plain_words(line: &str) -> Option<Vec<String>> {
     let is_plain = |token: &Token| match token {
-        Token::Word(word, _) => word.starts_with('\'') || !word.contains(['$', '`', '*', '~']),
+        Token::Word(word, _) => {
+            word.starts_with('\'')
+                || word == "["
+                || !word.contains(['$', '`', '*', '~', '[', '{'])
+                    && (!word.contains('?') || word.contains("://"))
+        }
         Token::Operator(..) => false,
     };
     let words = shlex::split(line).filter(|_| {
@@ -146,7 +160,13 @@ fn plain_words(line: &str) -> Option<Vec<String>> {
             .is_ok_and(|tokens| tokens.is_some_and(|all| all.iter().all(is_plain)))
     })?;
     let first = words.first()?;
-    (!first.contains('=') && !BUILTINS.contains(&first.as_str())).then_some(words)
+    // As in `/opt/My App`.
+    let may_be_one_path = first.contains('/')
+        && !first.contains("bin/")
+        && !program(first).contains('.')
+        && words[1..].iter().all(|word| word.starts_with(char::is_alphanumeric));
+    (!first.contains('=') && !BUILTINS.contains(&first.as_str()) && !may_be_one_path)
+        .then_some(words)
 }
 
 /// Whether a shell's arguments have `-c`, and those that follow its options.
@@ -208,13 +228,16 @@ fn unwrapped(words: &[String], saves_output: bool, depth: usize, wrappers: usize
     let ([first, rest @ ..], 1..) = (words, wrappers) else { return call() };
     let inner = |words: &[String]| unwrapped(words, saves_output, depth, wrappers - 1);
     match program(first) {
-        "exec" if !rest.is_empty() => Step::Exec(Box::new(inner(rest))),
-        "env" | "nohup" | "busybox" => {
+        // `exec {name}<file` only opens a file.
+        "exec" if rest.first().is_some_and(|word| !word.starts_with('{')) => {
+            Step::Exec(Box::new(inner(rest)))
+        }
+        "env" | "nohup" | "busybox" | "tini" | "dumb-init" | "nice" => {
             let settings =
                 rest.iter().take_while(|word| word.starts_with('-') || word.contains('='));
             inner(&rest[settings.count()..])
         }
-        "gosu" | "su-exec" if rest.len() > 1 => inner(&rest[1..]),
+        "gosu" | "su-exec" | "chroot" if rest.len() > 1 => inner(&rest[1..]),
         "timeout" => match after_timeout_options(rest) {
             // A limit of 0 is none.
             [time, bounded @ ..] if seconds(time) == Some(0.0) => inner(bounded),

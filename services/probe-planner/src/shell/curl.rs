@@ -31,7 +31,7 @@ fn ignores_status(call: &Call) -> bool {
             file != "-" && !file.starts_with("/dev/")
         };
         match (word.strip_prefix("--"), word.strip_prefix('-')) {
-            (Some("output"), _) => is_saved(""),
+            (Some("output" | "dump-header"), _) => is_saved(""),
             (Some(name), _) => {
                 matches!(name, "fail" | "fail-with-body" | "config" | "remote-name" | "version")
             }
@@ -40,7 +40,7 @@ fn ignores_status(call: &Call) -> bool {
                     .split_at(letters.find(|c| WITH_VALUE.contains(c)).unwrap_or(letters.len()));
                 switches.contains(['f', 'O', 'V'])
                     || rest.starts_with('K')
-                    || rest.strip_prefix('o').is_some_and(is_saved)
+                    || rest.strip_prefix(['o', 'D']).is_some_and(is_saved)
             }
             // A variable may hold options, and other protocols have no status.
             (None, None) => {

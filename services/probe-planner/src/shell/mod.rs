@@ -22,7 +22,7 @@ pub(crate) enum Step {
     Either(Vec<Self>),
     /// `a &`
     Background(Box<Self>),
-    /// `$(a)`
+    /// `$(a)`, or anything else whose status is not the script's
     Captured(Box<Self>),
     /// `(a)` or `sh -c a`
     Subshell(Box<Self>),

@@ -25,9 +25,11 @@ pub(super) fn tokens(script: &str) -> Result<Option<Vec<Token>>, String> {
     // The tokenizer differs from shells on here-documents, and can loop on an unfinished one.
     let has_here_document =
         script.split("<<<").any(|piece| piece.contains("<<")) || script.contains("<<<<");
-    // It takes the `)` of a `case` within `$( )` for the end of that.
+    // It takes the `)` of a `case` within `$( )` for the end of that, and misreads `for ((;;))`.
     let has_inner_case = script.split_once("$(").is_some_and(|(_, rest)| rest.contains("case "));
-    if has_inner_case
+    let has_endless_for = script.contains("((") && script.contains(";;");
+    if has_endless_for
+        || has_inner_case
         || script.len() > SCRIPT_BYTES
         || script.matches(['(', '{', '[']).count() > BRACKETS
         || has_here_document
@@ -117,11 +119,17 @@ impl Reader {
     fn pipe(self, pipeline: &Pipeline) -> Step {
         let commands = pipeline.seq.iter().map(|command| match command {
             Command::Simple(simple) => self.simple(simple),
-            Command::Compound(compound, _) => self.compound(compound),
+            Command::Compound(compound, None) => self.compound(compound),
+            // What is done with the output of these is not followed.
+            Command::Compound(compound, Some(_)) => {
+                Step::Captured(Box::new(self.compound(compound)))
+            }
+            Command::Function(function) => {
+                Step::Captured(Box::new(self.compound(&function.body.0)))
+            }
             Command::ExtendedTest(test, _) => {
                 self.captured(&test.to_string()).unwrap_or(Step::UNKNOWN)
             }
-            Command::Function(_) => Step::UNKNOWN,
         });
         unless_alone(commands.collect(), Step::Pipe)
     }
@@ -137,7 +145,11 @@ impl Reader {
             CompoundCommand::ForClause(clause) => repeated(&clause.body.list),
             CompoundCommand::ArithmeticForClause(clause) => repeated(&clause.body.list),
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                Step::Sequence(vec![self.lists([&clause.0]), repeated(&clause.1.list)])
+                // Its condition decides only when the loop ends.
+                Step::Sequence(vec![
+                    Step::Captured(Box::new(self.lists([&clause.0]))),
+                    repeated(&clause.1.list),
+                ])
             }
             CompoundCommand::CaseClause(clause) => {
                 let value = self.captured(&clause.value.value).unwrap_or(Step::UNKNOWN);
@@ -169,11 +181,14 @@ impl Reader {
         for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
             match item {
                 Item::Word(word) | Item::AssignmentWord(_, word) => written.push(&word.value),
-                Item::IoRedirect(IoRedirect::File(
-                    None | Some(1),
-                    IoFileRedirectKind::Write | IoFileRedirectKind::Append,
-                    IoFileRedirectTarget::Filename(file),
-                )) => saves_output |= !file.value.starts_with("/dev/"),
+                Item::IoRedirect(
+                    IoRedirect::File(
+                        None | Some(1),
+                        IoFileRedirectKind::Write | IoFileRedirectKind::Append,
+                        IoFileRedirectTarget::Filename(file),
+                    )
+                    | IoRedirect::OutputAndError(file, _),
+                ) => saves_output |= !file.value.starts_with("/dev/"),
                 _ => {}
             }
         }

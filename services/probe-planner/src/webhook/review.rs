@@ -129,9 +129,7 @@ fn new_errors<'d>(
     };
     let known: HashSet<(&str, &str, &str)> = before.iter().map(identity).collect();
     errors
-        .filter(|found| {
-            !known.contains(&identity(found)) && probe_of(&new, found) != probe_of(&old, found)
-        })
+        .filter(|found| !known.contains(&identity(found)) && is_changed(&new, &old, found))
         .collect()
 }
 
@@ -147,13 +145,13 @@ fn within_container(found: &Diagnostic) -> (&str, &str) {
     parts.unwrap_or(("", &found.path))
 }
 
-/// The probe or `lifecycle` of `root` that `found` is about. Containers are matched by name.
-fn probe_of(root: &Node<'_>, found: &Diagnostic) -> Value {
+/// Whether the probe or `lifecycle` that `found` is about is one that no container had before. A
+/// container may have been renamed or moved.
+fn is_changed(new: &Node<'_>, old: &Node<'_>, found: &Diagnostic) -> bool {
     let (list, field) = within_container(found);
-    let mut containers = root.at(list).items().iter();
-    let container =
-        containers.find(|container| container.get("name").as_str() == Some(&found.container));
-    json!(container.zip(steps(field).next()).map(|(container, key)| container.get(key)))
+    let key = steps(field).next().unwrap_or_default();
+    let probe = json!(new.at(&found.path[..found.path.len() - field.len() + key.len()]));
+    old.at(list).items().iter().all(|container| json!(container.get(key)) != probe)
 }
 
 /// The advice is left out: there is no room for it, and it may repeat a variable's value.

@@ -56,6 +56,7 @@ fn a_whole_line_in_one_item() {
         &[
             "[grep, 'a b', /up]",
             "['/opt/my app/check']",
+            "['./my app/check']",
             r"['C:\Program Files\check.exe']",
             "[sh, /check.sh, 'a b']",
         ],
@@ -66,7 +67,13 @@ fn a_whole_line_in_one_item() {
 fn an_operator_with_no_shell() {
     in_commands(
         "operator-without-shell",
-        &["[ps, '|', grep, app]", "[a, '&&', b]", "[check, '>', /dev/null]"],
+        &[
+            "[ps, '|', grep, app]",
+            "[test, -f, a, '&&', b]",
+            "[ps, '|grep', bash]",
+            "[sh, /check.sh, '|', grep, a]",
+            "[check, '>', /dev/null]",
+        ],
         &["[grep, -E, 'a|b', /up]", "[find, /, -exec, ls, ';']", "[sh, -c, 'ps | grep app']"],
     );
 }
@@ -86,6 +93,7 @@ fn a_script_split_into_items() {
             "[bash, -c, -e, 'check now']",
             "[bash, -c, --, 'check now']",
             "[sh, -c, 'check now', --]",
+            "[su, -s, /bin/sh, -c, /check.sh, postgres]",
         ],
     );
 }
@@ -106,6 +114,7 @@ fn syntax_errors() {
         ],
         &[
             "a # it's",
+            "for ((;;)); do a; done",
             "[[ $a =~ ^(b|c)$ ]]",
             "x=$(case $a in b) c;; esac)",
             "f() { a; }; f",
@@ -129,6 +138,7 @@ fn commands_after_exec() {
             "if c; then exec a; fi; b",
             "(exec a); b",
             "exec a | b",
+            "exec {a}<>/dev/tcp/a/1; b",
             "exec a; exit 1",
             "exec 3<>/dev/tcp/a/1; b",
         ],
@@ -151,6 +161,8 @@ fn curl_that_ignores_the_status() {
         "[sh, -c, 'curl -o /tmp/a a; grep ok /tmp/a']",
         "[sh, -c, 'curl a > /tmp/a && grep ok /tmp/a']",
         "[sh, -c, 'curl $CURL_OPTS a']",
+        "[sh, -c, 'curl a &> /tmp/a; grep ok /tmp/a']",
+        "[sh, -c, 'until curl a; do :; done; curl -f a']",
     ];
     tells_apart(
         "curl-ignores-status",

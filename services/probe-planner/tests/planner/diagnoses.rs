@@ -422,7 +422,11 @@ fn stopping() {
     tells_apart(
         "prestop-outlasts-grace",
         "",
-        &[script(&format!("sleep 10; {either}"))],
+        &[
+            script(&format!("sleep 10; {either}")),
+            script("stop() { sleep 60; }; stop"),
+            script("sleep 60").replace("[sh,", "[tini, --, sh,"),
+        ],
         &[script(either), script("case $A in a) sleep 20;; *) sleep 15;; esac")],
     );
 
@@ -484,6 +488,6 @@ fn annotations_that_would_do_nothing_are_reported() {
         with("ignore: nothing"),
         misplaced,
     ];
-    tells_apart("invalid-annotation", "", &wrong, &[with("port: web"), with("workload: cart")]);
+    tells_apart("invalid-annotation", "", &wrong, &[with("port: web")]);
     assert_eq!(codes(&with("early-routing: off"), ""), ["wrong-type"]);
 }

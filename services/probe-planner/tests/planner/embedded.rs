@@ -60,6 +60,11 @@ fn only_what_no_operator_can_mend_is_reported() {
     ] {
         assert_eq!(with(wrong), [code]);
     }
+    let wrong = "[{name: a, readinessProbe: {exec: {command: ['a b']}}}]";
+    assert_eq!(
+        alarms_of(&custom(&format!("sidecars: {wrong}, worker: {{containers: {wrong}}}"))).len(),
+        2
+    );
     let policy = custom("containers: [{name: '*', livenessProbe: {periodSeconds: '>0'}}]");
     assert_eq!(alarms_of(&policy.replace("example.com", "kyverno.io")), [""; 0]);
 }

@@ -120,6 +120,28 @@ fn what_has_no_one_right_answer_is_left_with_a_reason() {
     }
 }
 
+#[test]
+fn a_line_that_needs_a_shell_or_may_be_a_path_is_not_split() {
+    for line in
+        ["/opt/My App", "ls /tmp/a?", "ls {a,b}", "eval a", "A=b check", "a > b", "check $A"]
+    {
+        let manifest = app(&format!("readinessProbe: {{exec: {{command: ['{line}']}}}}"));
+        assert_eq!(
+            (fixed(&manifest), &*found_in(&manifest)[0].code),
+            (manifest.clone(), "command-in-one-item")
+        );
+    }
+}
+
+#[test]
+fn an_edit_that_would_lose_a_comment_is_not_made() {
+    let text = pod(
+        "    readinessProbe:\n      grpc: {port: 8080}\n      initialDelaySeconds: # a\n        60\n",
+    );
+    let (after, outcomes) = Fixer::new(&text).apply(&[&found_in(&text)[0]]);
+    assert!(after == text && outcomes[0].is_err());
+}
+
 fn probe() -> impl Strategy<Value = Value> {
     let handler = select(vec![
         json!({"httpGet": {"port": "web", "path": "/up", "httpHeaders": [{"name": "A", "value": "no"}]}}),
@@ -128,6 +150,7 @@ fn probe() -> impl Strategy<Value = Value> {
         json!({"grpc": {"port": 8080}}),
         json!({"exec": {"command": ["sh", "-c", "a\nb\n"]}}),
         json!({"exec": {"command": ["curl -m 3 localhost"]}}),
+        json!({"exec": {"command": ["curl", "-m", "3", "localhost"]}}),
         json!({"exec": {"command": ["sh", "-c", "test", "-f", "/a b"]}}),
     ]);
     let number = |choices: &'static [i32]| option::of(select(choices));

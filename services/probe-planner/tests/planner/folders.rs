@@ -27,7 +27,7 @@ fn what_is_not_a_manifest_is_skipped_in_a_folder_and_an_error_when_named() {
         ("comments.yaml", "# kind: Pod\n# apiVersion: v1\n---\n", Empty),
         ("compose.yaml", "services: {a: {image: b}}", Other),
         ("tsconfig.json", "{\n// a\n\"b\": [1,,]}", Other),
-        ("deep.json", &"[".repeat(500), Other),
+        ("deep.json", &format!("[\"apiVersion\", {}", "[".repeat(500)), Other),
     ];
     let response = checked(&files.map(|(name, text, _)| (name, text)), true);
     let skipped: Vec<_> =
@@ -52,13 +52,16 @@ fn a_broken_manifest_in_a_folder_is_an_error() {
         (whole.replace("kind: Deployment\n", ""), "not-a-manifest"),
         (whole.replace("Deployment", "Deploymnet"), "not-a-manifest"),
         (whole.replace("apiVersion: apps/v1\n", ""), "unserved-api-version"),
+        (whole.replace("\nkind", "\n kind"), "syntax-error"),
+        (app("command: ['${A}', '{%']]"), "syntax-error"),
+        (app("args: ['$#@ '], readinessProbe: {tcpSocket: {port: nope}}"), "unknown-port-name"),
         (PATCH.to_owned(), "no-containers"),
         (
             app("readinessProbe: {httpGet: {port: web, path: '$(BASE)/up'}}"),
             "variable-not-expanded",
         ),
     ] {
-        assert_eq!(all_alarms(&checked(&[("apps/a.yaml", &text)], true)), [code], "{text}");
+        assert_eq!(all_alarms(&checked(&[("dispatch/a.yaml", &text)], true)), [code], "{text}");
     }
     let listed = checked(&[("kustomization.yaml", "resources: [a.yaml]"), ("a.yaml", PATCH)], true);
     assert_eq!(all_alarms(&listed), ["no-containers"]);
@@ -83,12 +86,23 @@ fn a_placeholder_is_no_mistake_and_hides_no_other() {
 fn what_a_patch_may_add_is_not_missed_and_its_probes_are_not_edited() {
     let base = app("readinessProbe: {httpGet: {port: admin}, initialDelaySeconds: 60}");
     let with = |patch: &str| {
-        let kustomization =
-            format!("resources: [a.yaml]\npatches: [{{target: {{name: cart}}, patch: '{patch}'}}]");
+        let kustomization = format!(
+            "resources: [a.yaml]\npatches: [{{target: {{name: my-cart}}, patch: '{patch}'}}]"
+        );
         checked(&[("kustomization.yaml", &kustomization), ("a.yaml", &base)], true)
     };
     assert_eq!(all_alarms(&with("path: /spec/replicas")), ["unknown-port-name"]);
     assert_eq!(all_alarms(&with("path: /spec/template/spec/containers/0/ports/-")), [""; 0]);
+    let base_alone = checked(
+        &[("base/kustomization.yaml", "resources: [a.yaml]"), ("base/a.yaml", &base)],
+        true,
+    );
+    assert!(
+        base_alone.workloads[0]
+            .diagnostics
+            .iter()
+            .any(|found| found.no_edit_reason.contains("overlays"))
+    );
     let has_edits =
         |patch| with(patch).workloads[0].diagnostics.iter().any(|found| !found.edits.is_empty());
     assert!(
