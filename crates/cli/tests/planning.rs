@@ -71,8 +71,11 @@ fn the_manual_shows_what_the_commands_print() {
         manual("diagnostics.md") == run("explain --markdown", "").stdout,
         "run: readyline explain --markdown > docs/diagnostics.md"
     );
-    let plan = run("plan -f examples/probe-lifetimes.yaml", "").stdout;
-    assert!(manual("planning.md").contains(&plan), "docs/planning.md should show:\n{plan}");
+    for page in ["planning.md", "repositories.md", "fixing.md"].map(manual) {
+        let sample = page.split("```console\n$ readyline ").nth(1).unwrap();
+        let (arguments, shown) = sample.split("```").next().unwrap().split_once('\n').unwrap();
+        assert_eq!(shown, run(arguments, "").stdout, "{arguments}");
+    }
 }
 
 #[test]

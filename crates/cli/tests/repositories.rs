@@ -113,7 +113,7 @@ fn the_file_of_settings_holds_flags_excludes_and_silenced_codes() {
         0,
         "1 workload: 0 errors, 0 warnings, 0 notes.",
     );
-    here.run("plan -f apps/old/b.yaml", 0, "0 workloads");
+    here.run("plan -f apps/old/b.yaml", 0, "apps/old/b.yaml is excluded");
     here.run("plan -f . --no-config", 1, "2 workloads: 1 error, 0 warnings, 1 note.");
     here.run("plan -f . --no-config --exclude b.*", 0, "1 workload");
 
@@ -153,10 +153,10 @@ fn a_fix_keeps_the_files_encoding_line_ends_and_permissions() {
     let utf16 = |text: &str| -> Vec<u8> {
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
     };
-    let encodings: [&dyn Fn(&str) -> Vec<u8>; 3] = [
-        &|text| text.into(),
-        &|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
-        &utf16,
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
+        |text| text.into(),
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        utf16,
     ];
     for encoded in encodings {
         let here = Repository::with(&[]);

@@ -40,6 +40,10 @@ pub fn yaml(json: &str) -> Cow<'_, str> {
 }
 
 fn in_strings(json: &str, escape: impl Fn(char, &mut String) -> fmt::Result) -> Cow<'_, str> {
+    // These searches take whole words at a time, and most documents pass them.
+    if json.is_ascii() && !json.contains('\x7f') && !json.contains(WORKFLOW_COMMAND) {
+        return Cow::Borrowed(json);
+    }
     let (mut escaped, mut copied) = (String::new(), 0);
     for (at, found) in json.match_indices(|c: char| c == '#' || c > '~') {
         if json[at..].starts_with(WORKFLOW_COMMAND) || found.contains(needs_escape) {

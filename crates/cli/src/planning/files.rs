@@ -13,6 +13,7 @@ use readyline_proto::v1::{ManifestFile, manifest_file::Source};
 use walkdir::{DirEntry, WalkDir};
 
 use super::config::Excludes;
+use crate::print;
 
 const STDIN: &str = "-";
 pub(super) const STDIN_NAME: &str = "<stdin>";
@@ -39,7 +40,10 @@ impl Files {
             let expanded = match is_folder(given) {
                 true => in_folder(given, excludes)?,
                 // A pre-commit hook names every changed file, so these are excluded too.
-                false if excludes.has(given, false) => Vec::new(),
+                false if excludes.has(given, false) => {
+                    print::note(format_args!("{} is excluded", given.display()));
+                    Vec::new()
+                }
                 false => vec![given.clone()],
             };
             for path in expanded.into_iter().filter(|path| seen.insert(undotted(path).to_owned())) {

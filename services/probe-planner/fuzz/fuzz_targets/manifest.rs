@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use readyline_probe_planner::{compile, render};
+use readyline_probe_planner::{Fixer, check, compile, file_text, render};
 use readyline_proto::v1::{
     CompileRequest, ManifestFile, PlanOptions, RenderRequest, Severity, manifest_file::Source,
 };
@@ -35,6 +35,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             workload.diagnostics.iter().any(|found| found.severity() == Severity::Error);
         assert_eq!(workload.deployable(), workload.plan.is_some());
         assert!(workload.deployable() || has_error);
+    }
+    if let Ok(checked) = check(&request, |_| bytes.len() % 8 < 4, || {}) {
+        let found = checked.workloads.iter().flat_map(|workload| &workload.diagnostics);
+        let fixable: Vec<_> = found.filter(|found| !found.edits.is_empty()).collect();
+        Fixer::new(&file_text(&request.files[0])).apply(&fixable);
     }
     if let Ok(rendered) = render(&RenderRequest { files: request.files, options: request.options })
     {

@@ -83,7 +83,9 @@ fn check_readiness(subject: &Subject<'_>, findings: &mut Findings) {
     let applications =
         || spec.containers.iter().filter(|container| !mesh::is_proxy(&container.name));
     // A startup probe holds traffic back as well, if only at first.
+    // Istio's injection completes a gateway, whose image is `auto`, with a readiness probe.
     let is_gated = !spec.readiness_gates.is_empty()
+        || spec.containers.iter().any(|container| container.image == "auto")
         || spec.running_containers().any(|container| {
             !mesh::is_proxy(&container.name)
                 && (container.readiness.is_some() || container.startup.is_some())

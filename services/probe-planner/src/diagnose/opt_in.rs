@@ -22,28 +22,37 @@ const NEAR_MISSES: [&str; 4] = [
 const MOST_COMPARED: usize = 200;
 
 pub(super) fn check(workload: &Workload<'_>, findings: &mut Findings) {
-    let pod = workload.kind.layout.metadata;
-    let mut misplaced = |place: &str, map: &str, key: &str, fix: &dyn std::fmt::Display| {
-        if !workload.root.at(place).get(map).get(key).is_null() {
-            let message = format_args!(
-                "{key} has no effect in {place}.{map}, so it does not make Readyline track these pods"
-            );
-            findings.add(Code::OptInMisplaced, format_args!("{place}.{map}[{key}]"), message, fix);
-        }
-    };
     if workload.pod_label(WORKLOAD).is_some() {
         return;
     }
-    let places = if pod == "metadata" { &["metadata"][..] } else { &["metadata", pod] };
-    for &place in places {
+    let pod = workload.kind.layout.metadata;
+    let outer = (pod != "metadata").then(|| ("metadata", workload.root.get("metadata")));
+    for (place, metadata) in outer.into_iter().chain([(pod, workload.pod_metadata)]) {
         for map in ["labels", "annotations"] {
-            let fix = format_args!("write the label {WORKLOAD} under {pod}.labels");
-            // Knative copies a Service's labels to its Revisions, and theirs to the pods.
-            if map != "labels" || workload.kind.platform() != Platform::Knative {
-                misplaced(place, map, WORKLOAD, &fix);
+            for (key, _) in metadata.get(map).entries() {
+                let fix = match &**key {
+                    // Knative copies a Service's labels to its Revisions, and theirs to the pods.
+                    WORKLOAD
+                        if map == "labels" && workload.kind.platform() == Platform::Knative =>
+                    {
+                        continue;
+                    }
+                    TRACK => "it is a label of the Namespace; move it there".to_owned(),
+                    key if key == WORKLOAD || NEAR_MISSES.contains(&key) => {
+                        format!("write the label {WORKLOAD} under {pod}.labels")
+                    }
+                    _ => continue,
+                };
+                let message = format_args!(
+                    "{key} has no effect in {place}.{map}, so it does not make Readyline track these pods"
+                );
+                findings.add(
+                    Code::OptInMisplaced,
+                    format_args!("{place}.{map}[{key}]"),
+                    message,
+                    fix,
+                );
             }
-            NEAR_MISSES.iter().for_each(|key| misplaced(place, map, key, &fix));
-            misplaced(place, map, TRACK, &"it is a label of the Namespace; move it there");
         }
     }
 }

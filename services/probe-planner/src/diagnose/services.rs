@@ -2,7 +2,8 @@
 
 use std::{
     cell::LazyCell,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
+    path::Path,
 };
 
 use readyline_model::labels::WORKLOAD;
@@ -61,12 +62,12 @@ impl<'a> ServicePort<'a> {
     }
 }
 
-#[derive(Debug)]
 struct Selector<'a> {
     labels: Vec<Label<'a>>,
     ports: Vec<ServicePort<'a>>,
     /// It selects a workload in its own folder, so those in other folders are other applications'.
     is_taken: bool,
+    service: &'a ServiceObject<'a>,
 }
 
 /// Where a selector is filed. An object without a namespace may be applied to any.
@@ -81,7 +82,7 @@ enum Scope<'a> {
 type Folder<'a> = Option<&'a str>;
 
 /// Selectors by place and by their rarest label, which a pod must have to be selected.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Services<'a> {
     selectors: Vec<Selector<'a>>,
     by_label: HashMap<(Folder<'a>, Scope<'a>, Label<'a>), Vec<usize>>,
@@ -95,38 +96,35 @@ pub(crate) struct Selected<'a> {
 
 impl<'a> Services<'a> {
     pub(crate) fn index(services: &'a [ServiceObject<'a>], workloads: &[Object<'_>]) -> Self {
-        let mut ports_by_selector: BTreeMap<
-            (&str, Option<&str>, Vec<Label<'_>>),
-            Vec<ServicePort<'_>>,
-        > = BTreeMap::new();
-        for ServiceObject { root, folder, .. } in services {
-            let selector = match filled_with(root) {
-                Some(workload) => vec![(TRACKED_AS, workload)],
-                None => labels(root.at("spec.selector")).collect(),
-            };
-            ports_by_selector
-                .entry((folder, namespace(root), selector))
-                .or_default()
-                .extend(tcp_ports(root));
-        }
-        let mut uses: HashMap<Label<'_>, usize> = HashMap::new();
-        for label in ports_by_selector.keys().flat_map(|(.., labels)| labels) {
-            *uses.entry(*label).or_default() += 1;
-        }
         let mut index = Self::default();
-        for ((folder, namespace, labels), mut ports) in ports_by_selector {
-            if let Some(&rarest) = labels.iter().min_by_key(|label| uses[*label]) {
-                for folder in [Some(folder), None] {
-                    for scope in [Scope::Written(namespace), Scope::All] {
-                        index
-                            .by_label
-                            .entry((folder, scope, rarest))
-                            .or_default()
-                            .push(index.selectors.len());
-                    }
+        // The Services of one file that have the same selector count as one.
+        let mut by_selector: HashMap<(&str, Option<&str>, Vec<Label<'_>>), usize> = HashMap::new();
+        let mut uses: HashMap<Label<'_>, usize> = HashMap::new();
+        for service in services {
+            let labels = match filled_with(&service.root) {
+                Some(workload) => vec![(TRACKED_AS, workload)],
+                None => labels(service.root.at("spec.selector")).collect(),
+            };
+            let key = (service.source.name, namespace(&service.root), labels.clone());
+            let at = *by_selector.entry(key).or_insert_with(|| {
+                labels.iter().for_each(|label| *uses.entry(*label).or_default() += 1);
+                index.selectors.push(Selector {
+                    labels,
+                    ports: Vec::new(),
+                    is_taken: false,
+                    service,
+                });
+                index.selectors.len() - 1
+            });
+            let ports = &mut index.selectors[at].ports;
+            ports.extend(tcp_ports(&service.root).take(MOST_PORTS - ports.len()));
+        }
+        for (at, Selector { labels, service, .. }) in index.selectors.iter().enumerate() {
+            let Some(&rarest) = labels.iter().min_by_key(|label| uses[*label]) else { continue };
+            for folder in [Some(service.folder), None] {
+                for scope in [Scope::Written(namespace(&service.root)), Scope::All] {
+                    index.by_label.entry((folder, scope, rarest)).or_default().push(at);
                 }
-                ports.truncate(MOST_PORTS);
-                index.selectors.push(Selector { labels, ports, is_taken: false });
             }
         }
         for object in workloads {
@@ -197,8 +195,25 @@ impl<'a> Services<'a> {
             })
             .flat_map(|alike| alike.iter().take(MOST_ALIKE).copied())
             .filter(|&selector| self.selectors[selector].labels.iter().all(has))
+            .filter(|&selector| may_be_applied_together(self.selectors[selector].service, object))
             .collect()
     }
+}
+
+/// A repository holds many applications. Files that were found in it go together only if their
+/// folders are near, and unless Kustomize sets their namespace, none means `default`.
+fn may_be_applied_together(service: &ServiceObject<'_>, object: &Object<'_>) -> bool {
+    const MOST_LEVELS: usize = 2;
+    if !object.is_found() || !service.is_found || std::ptr::eq(service.source, object.source) {
+        return true;
+    }
+    let [ours, theirs] =
+        [service.folder, object.folder()].map(|folder| Path::new(folder).components());
+    let shared = ours.clone().zip(theirs.clone()).take_while(|(a, b)| a == b).count();
+    let [our_namespace, their_namespace] =
+        [&service.root, &object.root].map(|root| namespace(root).unwrap_or("default"));
+    ours.count().max(theirs.count()) - shared <= MOST_LEVELS
+        && (our_namespace == their_namespace || object.is_kustomized())
 }
 
 /// The workload with which Readyline fills `service`, if it does.

@@ -61,7 +61,16 @@ fn check_timeout(
     let extra = i64::from(timeout - period) * i64::from(failure_threshold);
     // A startup probe is given a period of 1 s to pass soon, and not to fail soon.
     let is_meant = kind == ProbeKind::Startup && period == 1;
-    if failure_threshold > 1
+    // Liveness may end a hang before the longer timeout matters.
+    let liveness = container
+        .liveness
+        .as_ref()
+        .filter(|probe| kind == ProbeKind::Readiness && probe.handlers.tcp_socket.is_none());
+    let killed = liveness.map(|probe| probe.timing.defaulted().shortest_fatal_hang());
+    let is_killed_first =
+        killed.is_some_and(|killed| killed < failure_window(timing) + TELLING_SECONDS);
+    if !is_killed_first
+        && failure_threshold > 1
         && extra >= TELLING_SECONDS
         && 2 * extra > failure_window(timing)
         && !is_meant
@@ -214,7 +223,16 @@ fn check_early_kill(
         i64::from(delay) + failure_window(timing) - i64::from(period),
         readiness.timing.initial_delay_seconds,
     );
-    if kill < i64::from(start) {
+    // No probe runs until postStart has ended.
+    let held_back = || {
+        let hook = container.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref());
+        let asleep = hook.map_or(0, |hook| match &hook.exec {
+            Some(exec) => shell::Command::read(&exec.command).step.time_asleep() as i64,
+            None => hook.sleep.unwrap_or_default(),
+        });
+        asleep.saturating_sub(delay.into()).max(0)
+    };
+    if kill < i64::from(start) && kill.saturating_add(held_back()) < i64::from(start) {
         let message = format_args!(
             "the readiness delay says that a start takes about {start} s, but the {kind} probe can restart the container after {kill} s \
              (a delay of {delay} s, then {failure_threshold} failures {period} s apart)"

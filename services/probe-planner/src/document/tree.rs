@@ -123,17 +123,21 @@ impl<'t> Node<'t> {
         matches!(self.value, Value::Map(_))
     }
 
+    fn child(&self, step: &str) -> Option<&Self> {
+        self.find(step).or_else(|| self.items().get(step.parse::<usize>().ok()?))
+    }
+
     /// The nodes on the way to `path`, as far as they are present.
     pub(crate) fn along(&self, path: &str) -> impl Iterator<Item = &Self> {
         steps(path).scan(self, |node, step| {
-            *node = node.find(step).or_else(|| node.items().get(step.parse::<usize>().ok()?))?;
+            *node = node.child(step)?;
             Some(*node)
         })
     }
 
     /// The value at `path`, which is null if there is none.
     pub(crate) fn at(&self, path: &str) -> &Self {
-        std::iter::once(self).chain(self.along(path)).nth(steps(path).count()).unwrap_or(ABSENT)
+        steps(path).try_fold(self, Self::child).unwrap_or(ABSENT)
     }
 
     /// The offset of `path`, or of its nearest ancestor that is present.
@@ -171,7 +175,9 @@ pub(crate) fn steps(mut path: &str) -> impl Iterator<Item = &str> {
         let (step, after) = match path.strip_prefix('[') {
             _ if path.is_empty() => return None,
             Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
-            None => path.split_at(path.find(['.', '[']).unwrap_or(path.len())),
+            None => path.split_at(
+                path.bytes().position(|byte| matches!(byte, b'.' | b'[')).unwrap_or(path.len()),
+            ),
         };
         path = after.strip_prefix('.').unwrap_or(after);
         Some(step)

@@ -311,7 +311,8 @@ codes! {
     "A probe's timeout is longer than its period."
     "Attempts never overlap, so a hang is noticed after `timeoutSeconds` x `failureThreshold`, later \
      than the period suggests. Reported when that is more than half as long again, and 10 s or more \
-     later. Not reported for TCP probes, which never notice a hang, or a startup probe with a period of 1 s."
+     later. Not reported for TCP probes, which never notice a hang, a startup probe with a period of 1 s, or \
+     a readiness probe whose container liveness would kill about as soon."
 
     Warning KilledBeforeReady "killed-before-ready"
     "The container can be restarted before it has had time to start."

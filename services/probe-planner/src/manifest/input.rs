@@ -24,6 +24,7 @@ pub(crate) struct ServiceObject<'s> {
     pub(crate) source: &'s Source<'s>,
     /// The folder of its file, if that was found in one.
     pub(crate) folder: &'s str,
+    pub(crate) is_found: bool,
     pub(crate) root: Node<'s>,
 }
 
@@ -165,7 +166,8 @@ impl<'s> Sorter<'s, '_> {
             notes: Rc::new(notes),
         };
         for document in &documents {
-            self.evidence.has_manifest |= folders::is_meant_as_manifest(document);
+            self.evidence.has_manifest |=
+                self.reading.is_found() && folders::is_meant_as_manifest(document);
             self.object(document, ("", ""), &place)?;
         }
         match outcome {
@@ -228,7 +230,8 @@ impl<'s> Sorter<'s, '_> {
         if root.get("metadata").get("name").as_str().is_some_and(is_action) {
             return self.report_template(root.locate("metadata.name"));
         }
-        self.evidence.is_template |= !place.in_template
+        self.evidence.is_template |= self.reading.is_found()
+            && !place.in_template
             && [api_version, name]
                 .iter()
                 .any(|text| text.contains('$') || placeholders::is_marked(text));
@@ -259,7 +262,12 @@ impl<'s> Sorter<'s, '_> {
             }
             if (api_version, name) == ("v1", "Service") {
                 let (source, folder) = (self.source, self.reading.folder(self.source));
-                self.input.services.push(ServiceObject { source, folder, root: root.clone() });
+                self.input.services.push(ServiceObject {
+                    source,
+                    folder,
+                    is_found: self.reading.is_found(),
+                    root: root.clone(),
+                });
             }
         }
         Ok(())

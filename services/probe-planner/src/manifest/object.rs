@@ -55,6 +55,15 @@ impl<'s> Object<'s> {
         self.root.get("kind").as_str().unwrap_or(self.kind.name)
     }
 
+    /// Whether its file was found in a folder, and not named.
+    pub(crate) fn is_found(&self) -> bool {
+        self.place.reading.is_found()
+    }
+
+    pub(crate) fn is_kustomized(&self) -> bool {
+        self.place.reading.is_kustomized
+    }
+
     /// The folder of its file, if that was found in one.
     pub(crate) fn folder(&self) -> &'s str {
         self.place.reading.folder(self.source)

@@ -29,7 +29,7 @@ pub(super) fn is_at(
     let is_capitals = text.bytes().all(|byte| byte.is_ascii_uppercase() || b"_-".contains(&byte));
     has_variable
         || is_marked(text)
-        || is_capitals && (text.contains('_') || is_name && text.len() > 5)
+        || is_capitals && (text.contains('_') || is_name && text.len() > 5 || text.contains("PORT"))
 }
 
 /// Whether `text` has the marks of some template language.

@@ -26,6 +26,8 @@ use crate::cluster::Cluster;
 const REVIEW_BYTES: usize = 8 << 20;
 /// Each holds its body in memory. Others wait with theirs unread.
 const REVIEWS_AT_ONCE: usize = 8;
+/// A review up to this size takes less time than waking another thread for it would.
+const SMALL_BYTES: usize = 16 << 10;
 /// The API server has given up by then.
 const DEADLINE: Duration = Duration::from_secs(2);
 
@@ -144,9 +146,12 @@ impl Webhook {
                 "the review is cut short, or larger than the limit of 8 MiB",
             )
         })?;
+        let is_small = body.len() <= SMALL_BYTES;
         // The slot goes with the work, which runs on even if the caller hangs up.
         let work = move || (catch_panic(|| review::answer(&body, mode, &self.policy)), slot).0;
-        let answer = tokio::task::spawn_blocking(work).await.ok().flatten().ok_or(failed)?;
+        let answer =
+            if is_small { work() } else { tokio::task::spawn_blocking(work).await.ok().flatten() };
+        let answer = answer.ok_or(failed)?;
         let (json, outcome) = answer.ok_or((
             StatusCode::BAD_REQUEST,
             "expected an AdmissionReview with a request, as JSON",

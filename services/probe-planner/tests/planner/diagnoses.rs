@@ -281,6 +281,10 @@ fn timeouts() {
         )
     };
     tells_apart("timeout-longer-than-period", "", &timed(6), &[timed(2), timed(5)].concat());
+    let killed_first = app(
+        "readinessProbe: {grpc: {port: 8080}, timeoutSeconds: 60}, livenessProbe: {httpGet: {port: web}}",
+    );
+    tells_apart("timeout-longer-than-period", "", &[], &[killed_first]);
     let just_over =
         everywhere(WEB, "httpGet: {port: web}, timeoutSeconds: 15, failureThreshold: 8");
     tells_apart("timeout-longer-than-period", "", &[], &just_over);
@@ -304,7 +308,14 @@ fn slow_starts() {
         "killed-before-ready",
         "",
         &[app(&liveness(39)), app(&startup(3)), app(&startup(3).replace("httpGet", "tcpSocket"))],
-        &[app(&liveness(40)), app(&startup(30))],
+        &[
+            app(&liveness(40)),
+            app(&startup(30)),
+            app(&format!(
+                "{}, lifecycle: {{postStart: {{exec: {{command: [sleep, '40']}}}}}}",
+                liveness(0)
+            )),
+        ],
     );
 
     let after_sidecar = |failures| {

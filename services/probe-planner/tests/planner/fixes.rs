@@ -264,6 +264,22 @@ proptest! {
     }
 
     #[test]
+    fn odd_yaml_is_edited_exactly_or_not_at_all(
+        objects in objects(),
+        odd in vec((any::<prop::sample::Index>(), select(vec![" &a", " !!map", " !x", " # a\n", "\n\n", "\r", "\t", " &b # a", "\n? k", "\n..."])), 1..6),
+    ) {
+        let mut text = serde_saphyr::to_string(&objects["items"][1]).unwrap();
+        for (place, piece) in odd {
+            let colons: Vec<usize> = text.match_indices(':').map(|(at, _)| at + 1).collect();
+            text.insert_str(*place.get(&colons), piece);
+        }
+        let found = found_in(&text);
+        let after = Fixer::new(&text).apply(&Vec::from_iter(found.iter().filter(|found| !found.edits.is_empty()))).0;
+        prop_assert_eq!(response(&after).diagnostics.len(), response(&text).diagnostics.len());
+        prop_assert_eq!(after.matches('#').count(), text.matches('#').count());
+    }
+
+    #[test]
     fn no_fix_brings_a_kill_forward(objects in objects(), lives in vec((0..500, 1..500), 20)) {
         let text = written(&objects, 1);
         let after = fixed(&text);

@@ -63,6 +63,13 @@ fn a_service_belongs_to_the_workloads_in_its_own_folder() {
     let service = own.split("---").nth(1).unwrap();
     let apart = checked(&[("services/a.yaml", service), ("apps/a.yaml", &app(""))], true);
     assert_eq!(all_alarms(&apart), ["service-without-readiness"]);
+    let elsewhere = app("").replace("{name: cart}", "{name: cart, namespace: other}");
+    for (name, workload) in [("tests/of/others/a.yaml", app("")), ("apps/a.yaml", elsewhere)] {
+        assert_eq!(
+            all_alarms(&checked(&[("services/a.yaml", service), (name, &workload)], true)),
+            [""; 0]
+        );
+    }
 }
 
 #[test]
