@@ -142,7 +142,14 @@ fn a_baseline_fails_on_new_findings_alone() {
     here.run("plan -f .", 1, "1 error");
     here.write("apps/c.yaml", slow());
     here.write("apps/b.yaml", WRONG.replace("readiness", "liveness"));
-    here.run("plan -f .", 1, "It lists 1 finding that did not occur");
+    here.run("plan -f .", 1, "It lists 1 finding that no longer");
+
+    // A run on one file leaves the entries of the others alone.
+    here.run("plan -f . --write-baseline", 0, "wrote known.json");
+    assert!(!here.run("plan -f apps/c.yaml", 0, "").contains("no longer"));
+    here.write("apps/c.yaml", WRONG.replace("port:", "prot:"));
+    here.run("plan -f apps/c.yaml --write-baseline", 0, "1 workload not deployable");
+    here.run("plan -f .", 0, "holds back 3 known findings");
 
     here.write("broken.yaml", format!("{WRONG}a: ["));
     here.run("plan -f . --write-baseline", 2, "syntax-error");
@@ -258,6 +265,7 @@ fn an_overlays_findings_point_at_its_base() {
         1,
         "::error file=base/all.yaml,line=36,col=15,title=unknown-port-name::",
     );
+    here.run("plan -k prod base", 1, "never becomes ready (in kustomize prod)");
     here.run("plan -k prod --diff", 0, "this is rendered output");
     here.write("prod/kustomization.yaml", "resources: [../gone]");
     here.run("plan -k prod", 2, "could not render prod");

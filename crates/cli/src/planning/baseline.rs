@@ -3,13 +3,13 @@
 //! A finding is known by its file, workload, container, field and code, and never by its line.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     env, fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
-use readyline_proto::v1::{CompileResponse, Diagnostic};
+use readyline_proto::v1::{CompileResponse, Diagnostic, ManifestFile};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     fixing::write_atomically,
     verdict::is_unreadable,
 };
+use crate::print;
 
 const VERSION: u32 = 1;
 
@@ -42,6 +43,8 @@ pub(super) struct Baseline {
     path: PathBuf,
     here: PathBuf,
     folder: PathBuf,
+    /// The files of this run, named as in an entry. Entries for others are not its business.
+    checked: HashSet<String>,
 }
 
 /// What a baseline did to a run.
@@ -52,10 +55,23 @@ pub(super) struct Tally {
 }
 
 impl Baseline {
-    pub(super) fn at(path: &Path) -> anyhow::Result<Self> {
+    pub(super) fn at(path: &Path, files: &[ManifestFile]) -> anyhow::Result<Self> {
         let here = env::current_dir()?;
         let folder = absolute(&here, path.parent().unwrap_or(path));
-        Ok(Self { path: path.to_owned(), here, folder })
+        let mut baseline = Self { path: path.to_owned(), here, folder, checked: HashSet::new() };
+        baseline.checked = files.iter().map(|file| baseline.name(&file.name)).collect();
+        Ok(baseline)
+    }
+
+    fn name(&self, file: &str) -> String {
+        relative(&absolute(&self.here, Path::new(file)), &self.folder)
+            .display()
+            .to_string()
+            .replace('\\', "/")
+    }
+
+    fn is_for_other_file(&self, entry: &Entry) -> bool {
+        !self.checked.contains(&entry.file) && self.folder.join(&entry.file).is_file()
     }
 
     /// Calls `keep` with each finding that a baseline can hold, and drops it on false. What could
@@ -63,7 +79,6 @@ impl Baseline {
     fn retain(&self, response: &mut CompileResponse, mut keep: impl FnMut(Entry) -> bool) {
         let mut sift = |workload: &str, all: &mut Vec<Diagnostic>| {
             all.retain(|found| {
-                let file = relative(&absolute(&self.here, Path::new(&found.file)), &self.folder);
                 // Indexes change when a container or a port is added above.
                 let field = found
                     .path
@@ -71,7 +86,7 @@ impl Baseline {
                     .map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()));
                 is_unreadable(found)
                     || keep(Entry {
-                        file: file.display().to_string().replace('\\', "/"),
+                        file: self.name(&found.file),
                         workload: workload.to_owned(),
                         container: found.container.clone(),
                         field: field.collect::<Vec<_>>().join("["),
@@ -88,26 +103,34 @@ impl Baseline {
         }
     }
 
-    /// Moves the findings of `response` into the file.
+    /// Moves the findings of `response` into the file, which keeps those of files not in this run.
     pub(super) fn write(&self, response: &mut CompileResponse) -> anyhow::Result<Tally> {
         let mut findings = Vec::new();
         self.retain(response, |entry| {
             findings.push(entry);
             false
         });
-        findings.sort_unstable();
         let known = findings.len();
+        findings.extend(
+            self.read()
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|entry| self.is_for_other_file(entry)),
+        );
+        findings.sort_unstable();
         let text = serde_json::to_string_pretty(&Stored { version: VERSION, findings })? + "\n";
         write_atomically(&self.path, text.as_bytes())
             .with_context(|| format!("cannot write {}", self.path.display()))?;
+        print::note(format_args!("wrote {}", self.path.display()));
         Ok(Tally { known, gone: 0 })
     }
 
     /// Takes the findings that the file lists out of `response`.
     pub(super) fn subtract(&self, response: &mut CompileResponse) -> anyhow::Result<Tally> {
-        let stored = self.read().with_context(|| {
+        let mut stored = self.read().with_context(|| {
             format!("cannot read the baseline {}; --write-baseline makes one", self.path.display())
         })?;
+        stored.retain(|entry| !self.is_for_other_file(entry));
         let (total, mut left) = (stored.len(), BTreeMap::<Entry, usize>::new());
         for mut entry in stored {
             if !self.folder.join(&entry.file).exists() {

@@ -36,7 +36,7 @@ pub(super) struct Config {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { path = \"charts/shop\" }")]
 pub(super) struct Chart {
     pub(super) path: PathBuf,
     #[serde(default)]
@@ -109,7 +109,12 @@ impl Config {
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             let before = &text[..text.floor_char_boundary(error.span().unwrap_or_default().start)];
-            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            let hint = if error.message().contains("expected a string") {
+                "; put it in quotes"
+            } else {
+                ""
+            };
+            anyhow!("line {}: {}{hint}", before.matches('\n').count() + 1, error.message())
         })?;
         let folder = path.parent().unwrap_or(path);
         let charts = config

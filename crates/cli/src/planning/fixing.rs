@@ -14,7 +14,13 @@ use readyline_proto::v1::{CompileResponse, Diagnostic, ManifestFile, manifest_fi
 use readyline_serve::escape;
 use similar::TextDiff;
 
-use super::{files::STDIN_NAME, input::Loaded, report::counted, verdict::diagnostics};
+use super::{
+    config::{absolute, relative},
+    files::STDIN_NAME,
+    input::Loaded,
+    report::counted,
+    verdict::diagnostics,
+};
 
 /// A corrected field can uncover the next finding, and edits that collide wait for a later round.
 const MOST_ROUNDS: usize = 10;
@@ -128,9 +134,12 @@ impl Fixes {
         files: &[ManifestFile],
         is_terminal: bool,
     ) -> io::Result<()> {
+        let here = std::env::current_dir()?;
         for (&index, original) in &self.originals {
-            let name =
-                escape::text(files[index].name.trim_start_matches("./").trim_start_matches('/'));
+            let name = relative(&absolute(&here, Path::new(&files[index].name)), &here)
+                .display()
+                .to_string();
+            let name = escape::text(&name);
             // The byte order mark is part of the first line for `git apply`.
             let text = |bytes| match Encoding::for_bom(bytes) {
                 Some((encoding, _)) if encoding != UTF_8 => UTF_8.decode(bytes).0,

@@ -40,6 +40,12 @@ pub(super) fn trace(response: &mut CompileResponse, renderings: &[Rendering]) ->
             (found.line, found.column) =
                 outline.locate(&workload.kind, &workload.name, &found.container, &found.path);
             found.file.clone_from(&file.name);
+            // Several overlays share a base, and the value at fault may be a patch's.
+            if let Some(rendering) = rendering
+                .filter(|own| renderings.len() > 1 || matches!(own.tool, Tool::Kustomize(_)))
+            {
+                found.message += &format!(" (in {})", rendering.name.trim_matches(['<', '>']));
+            }
         }
         workload.line = outline.locate(&workload.kind, &workload.name, "", "kind").0;
         workload.file.clone_from(&file.name);

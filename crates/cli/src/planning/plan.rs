@@ -96,9 +96,9 @@ impl Plan {
             (Some(path), baseline) => {
                 let path =
                     path.or(baseline).context("--write-baseline needs the name of a file")?;
-                Baseline::at(&path)?.write(&mut response)?
+                Baseline::at(&path, &files)?.write(&mut response)?
             }
-            (None, Some(path)) => Baseline::at(&path)?.subtract(&mut response)?,
+            (None, Some(path)) => Baseline::at(&path, &files)?.subtract(&mut response)?,
             (None, None) => Tally::default(),
         };
         if is_for_ci {

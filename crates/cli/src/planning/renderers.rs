@@ -37,8 +37,9 @@ pub(super) enum Tool {
 
 pub(super) fn kustomize(folder: &Path) -> anyhow::Result<(Rendering, ManifestFile)> {
     let main_file = KUSTOMIZATIONS.iter().map(|name| folder.join(name)).find(|file| file.is_file());
-    let main_file =
-        main_file.with_context(|| format!("{} holds no kustomization.yaml", folder.display()))?;
+    let main_file = main_file.with_context(|| {
+        format!("{} is not a folder with a kustomization.yaml", folder.display())
+    })?;
     // Kustomize names each object's file only if the topmost kustomization asks for that, so a
     // temporary one is put on top.
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;

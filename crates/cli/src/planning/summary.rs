@@ -8,7 +8,7 @@ use std::{
 use readyline_proto::v1::{CompileResponse, Severity, SkipReason};
 use readyline_serve::escape;
 
-use super::{baseline::Tally, report::counted, verdict::diagnostics};
+use super::{baseline::Tally, files::STDIN_NAME, report::counted, verdict::diagnostics};
 
 const MOST_KINDS: usize = 6;
 const MOST_FOLDERS: usize = 3;
@@ -58,16 +58,30 @@ pub(super) fn write(
             "Long delays and slow startup probes add up to {worst} s to a start, and {total} s in all over {workloads}."
         )?;
     }
-    if let fixable @ 1.. = diagnostics(response).filter(|found| !found.edits.is_empty()).count() {
+    if let fixable @ 1.. = diagnostics(response)
+        .filter(|found| !found.edits.is_empty() && found.file != STDIN_NAME)
+        .count()
+    {
         writeln!(out, "--fix can fix {}; --diff shows how.", counted(fixable, "finding"))?;
     }
     if baseline.known > 0 {
         writeln!(out, "The baseline holds back {}.", counted(baseline.known, "known finding"))?;
     }
+    let held_back = response
+        .workloads
+        .iter()
+        .filter(|workload| !workload.deployable() && workload.diagnostics.is_empty());
+    if let unchecked @ 1.. = held_back.count() {
+        writeln!(
+            out,
+            "Those make {} not deployable, in which nothing else is checked.",
+            counted(unchecked, "workload")
+        )?;
+    }
     if baseline.gone > 0 {
         writeln!(
             out,
-            "It lists {} that did not occur here; --write-baseline renews it.",
+            "It lists {} that no longer occurred; --write-baseline renews it.",
             counted(baseline.gone, "finding")
         )?;
     }

@@ -61,6 +61,9 @@ fn check_form(site: &Site<'_>, command: &Command, findings: &mut Findings) {
     };
     findings.add_fixable(code, &path, message, fix, || match &command.repaired {
         Some(items) => Remedy::Changes(vec![Change::Set(path.to_string(), json!(items))]),
+        None if matches!(flaw, Flaw::OneItem | Flaw::Split) => {
+            Remedy::Withheld("it needs a shell, or can be read in more than one way")
+        }
         None => Remedy::Advice,
     });
 }
