@@ -37,10 +37,10 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub(super) async fn start(syncs_to_disk: bool) -> Self {
+    pub(super) async fn start() -> Self {
         let api_flags = "--endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
                          --disable-admission-plugins=ServiceAccount";
-        let mut plane = Self::start_api(free_address(), api_flags.to_owned(), syncs_to_disk).await;
+        let mut plane = Self::start_api(free_address(), api_flags.to_owned()).await;
         // With its default rate limit, a benchmark would measure the limit.
         plane.others.push(plane.spawn(
             "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false \
@@ -55,7 +55,7 @@ impl ControlPlane {
         let api_flags = format!(
             "--service-cluster-ip-range={SERVICES} --kubelet-preferred-address-types=InternalIP"
         );
-        let mut plane = Self::start_api((HOST, 6443).into(), api_flags, false).await;
+        let mut plane = Self::start_api((HOST, 6443).into(), api_flags).await;
         plane.write(
             "Corefile",
             ".:53 {\nkubernetes cluster.local {\nkubeconfig admin.kubeconfig test\n}\n}\n",
@@ -72,7 +72,7 @@ impl ControlPlane {
         plane
     }
 
-    async fn start_api(api_address: SocketAddr, api_flags: String, syncs_to_disk: bool) -> Self {
+    async fn start_api(api_address: SocketAddr, api_flags: String) -> Self {
         let ([etcd_address, peer], folder) =
             (std::array::from_fn(|_| free_address()), tempfile::tempdir().unwrap());
         let mut plane = Self {
@@ -85,10 +85,9 @@ impl ControlPlane {
         };
         plane.write_credentials();
         plane.others.push(plane.spawn(&format!(
-            "etcd --data-dir=etcd --unsafe-no-fsync={} --listen-client-urls=http://{etcd_address} \
+            "etcd --data-dir=etcd --unsafe-no-fsync --listen-client-urls=http://{etcd_address} \
              --advertise-client-urls=http://{etcd_address} --listen-peer-urls=http://{peer} \
-             --initial-advertise-peer-urls=http://{peer} --initial-cluster=default=http://{peer}",
-            !syncs_to_disk
+             --initial-advertise-peer-urls=http://{peer} --initial-cluster=default=http://{peer}"
         )));
         plane.start_api_server().await;
         plane

@@ -34,14 +34,9 @@ pub struct Cluster<K = Kubelet> {
 impl Cluster {
     /// Starts an empty cluster, and waits until it can run Pods.
     pub async fn start() -> Self {
-        Self::start_with(false).await
-    }
-
-    /// The same, with an etcd that waits for the disk as a real one does, or that skips it.
-    pub async fn start_with(syncs_to_disk: bool) -> Self {
         // The first call builds, which would stall the kubelet if it were left until then.
         binary("test-backend");
-        let control_plane = ControlPlane::start(syncs_to_disk).await;
+        let control_plane = ControlPlane::start().await;
         let client = control_plane.client().await;
         Self { kubelet: Kubelet::start(client.clone()).await, control_plane, client }
     }

@@ -19,13 +19,7 @@ const PAUSE: Duration = Duration::from_millis(30);
 const CASES: [&str; 2] = ["off", "warn"];
 
 pub(crate) async fn measure(deployments: usize, report: &mut Report) -> anyhow::Result<()> {
-    report.figure("etcd", "waits for the disk, as a real one does");
-    on(Cluster::start_with(true).await, deployments, report).await?;
-    report.figure("etcd", "does not wait for the disk");
-    on(Cluster::start().await, deployments, report).await
-}
-
-async fn on(cluster: Cluster, deployments: usize, report: &mut Report) -> anyhow::Result<()> {
+    let cluster = Cluster::start().await;
     let _webhook = Webhook::start(&cluster).await;
     for name in CASES {
         let metadata = json!({"name": name, "labels": {"readyline.dev/admission": name}});
