@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::api::{Api, PostParams};
 use readyline_integration::{
     Authority, Finished,
     cluster::{Cluster, Webhook, get},
@@ -140,10 +142,13 @@ async fn its_warnings_are_short_and_few_and_repeat_no_value() {
             "{warnings}"
         );
     }
-    // One that the planner will not read is let through.
+    // The API server writes each `<` as six bytes, which makes this a review of 12 MB. The planner
+    // will not read it, and it is let through where errors are refused.
     let mut oversized = with_port("oversized", "nope");
     oversized.pointer_mut(APP).unwrap()["args"] = json!(["<".repeat(2_000_000)]);
-    assert_eq!(admitted(&cluster, &oversized, "-n canary --dry-run=server").await, "");
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let api = Api::<Deployment>::namespaced(cluster.client.clone(), "canary");
+    api.create(&dry_run, &serde_json::from_value(oversized).unwrap()).await.unwrap();
     assert!(get(webhook.admin, "/metrics").await.unwrap().contains("outcome=\"unchecked\""));
     assert!(!webhook.process.stderr().contains("s3cret"));
 }

@@ -47,7 +47,7 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
 }
 
 /// About how many seconds of failures it takes for a probe to fail.
-fn failure_window(timing: Timing) -> i64 {
+pub(super) fn failure_window(timing: Timing) -> i64 {
     i64::from(timing.period_seconds) * i64::from(timing.failure_threshold)
 }
 

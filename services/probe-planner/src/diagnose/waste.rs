@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     Subject,
-    timing::{progress_deadline, start_allowance},
+    timing::{failure_window, progress_deadline, start_allowance},
 };
 use crate::{
     Code,
@@ -99,7 +99,7 @@ fn check_startup(
             },
         );
     }
-    let failures = start_allowance(timing) - i64::from(delay);
+    let failures = failure_window(timing);
     if is_slow {
         findings.add_fixable(
             Code::SlowStartupProbe,

@@ -11,6 +11,7 @@ mod openshift;
 mod placeholders;
 mod reader;
 mod schema;
+mod sorter;
 pub(crate) mod spec;
 
 pub(crate) use embedded::settle;
