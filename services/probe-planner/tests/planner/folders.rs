@@ -15,10 +15,10 @@ fn what_is_not_a_manifest_is_skipped_in_a_folder_and_an_error_when_named() {
         ("chart/templates/a.yaml", "{{- if .Values.a }}\na: b", HelmTemplate),
         (
             "./prod/kustomization.yaml",
-            "resources: [../base]\npatches: [{path: ../shared/a.yaml}]",
+            "resources: [../base]\npatches: [{path: ../common/a.yaml}]",
             KustomizeSettings,
         ),
-        ("shared/a.yaml", PATCH, KustomizePatch),
+        ("common/a.yaml", PATCH, KustomizePatch),
         ("prod/unlisted.yaml", PATCH, KustomizePatch),
         ("elsewhere/a.yaml", &format!("{PATCH}$patch: delete"), KustomizePatch),
         ("jinja.yaml", "apiVersion: v1\nkind: Pod\n{% if a %}\nb: c", Template),
