@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use readyline_model::labels::{TRACK, WORKLOAD};
 
-use super::services::{controller_name, filled_with};
+use super::services::{filled_with, tracked_name};
 use crate::{
     Code,
     document::Node,
@@ -67,15 +67,13 @@ pub(crate) struct TrackedNames {
 impl TrackedNames {
     pub(crate) fn of(objects: &[Object<'_>]) -> Self {
         let mut all = Self { names: BTreeSet::new(), knative: BTreeSet::new() };
-        for Object { kind, root, .. } in objects {
-            let label = |place: &str| {
-                root.at(place).get("labels").get(WORKLOAD).as_str().map(str::to_owned)
-            };
+        for object @ Object { kind, root, .. } in objects {
             if kind.platform() == Platform::Knative {
                 all.knative.extend(root.at("metadata.name").as_str().map(str::to_owned));
-                all.names.extend(label("metadata"));
+                all.names
+                    .extend(root.at("metadata.labels").get(WORKLOAD).as_str().map(str::to_owned));
             }
-            all.names.insert(label(kind.layout.metadata).unwrap_or_else(|| controller_name(root)));
+            all.names.insert(tracked_name(object));
         }
         all
     }

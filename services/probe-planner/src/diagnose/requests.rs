@@ -60,10 +60,7 @@ fn check_race(
         None => {
             subject.spec().running_containers().count() == 1
                 && arguments::mentions_port(site.container, *port)
-                || site.container.probes().any(|(_, probe)| {
-                    probe.handlers.target().and_then(|to| site.container.resolve(to.port))
-                        == Some(*port)
-                })
+                || site.container.probed_ports().any(|probed| probed == *port)
         }
     };
     if let Some(port) = port.filter(is_own) {

@@ -179,8 +179,7 @@ impl<'a> Services<'a> {
             return Vec::new();
         }
         let own = object.root.at(object.kind.layout.metadata).get("labels");
-        let tracked_as =
-            own.get(WORKLOAD).as_str().map_or_else(|| controller_name(&object.root), str::to_owned);
+        let tracked_as = tracked_name(object);
         let has = |&(key, value): &Label<'_>| match key {
             TRACKED_AS => value == tracked_as,
             _ => own.get(key).as_str() == Some(value),
@@ -222,10 +221,14 @@ pub(super) fn filled_with<'a>(service: &'a Node<'a>) -> Option<&'a str> {
     workload.filter(|_| service.at("spec.selector").entries().is_empty())
 }
 
-/// What the tracker calls the pods of `workload` when they do not have its label.
-pub(super) fn controller_name(workload: &Node<'_>) -> String {
-    let text = |path| workload.at(path).as_str().unwrap_or_default();
-    format!("{}.{}", text("kind").to_ascii_lowercase(), text("metadata.name"))
+/// What the tracker calls the pods of `workload`: their label, or else its kind and name.
+pub(super) fn tracked_name(workload: &Object<'_>) -> String {
+    let Object { root, kind, .. } = workload;
+    let text = |path| root.at(path).as_str().unwrap_or_default();
+    match root.at(kind.layout.metadata).get("labels").get(WORKLOAD).as_str() {
+        Some(label) => label.to_owned(),
+        None => format!("{}.{}", text("kind").to_ascii_lowercase(), text("metadata.name")),
+    }
 }
 
 fn namespace<'a>(object: &'a Node<'a>) -> Option<&'a str> {

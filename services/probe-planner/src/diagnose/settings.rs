@@ -57,16 +57,12 @@ fn check_port<'s>(
         false => declared.is_mentioned(port),
     };
     let is_wrong = if setting.row.paths.is_empty() {
-        let container = site.container;
-        let mut probed = container
-            .probes()
-            .filter_map(|(_, probe)| container.resolve(probe.handlers.target()?.port));
-        let is_moved_unused = site.kind.is_some() && !probed.any(|probed| probed == moved);
-        let is_health_check = site.kind.is_some() && path.is_some_and(is_for_probes);
-        let is_suspect = site.kind.is_some() && is_for_probes(port_name)
+        let is_moved_unused = !site.container.probed_ports().any(|probed| probed == moved);
+        let is_health_check = path.is_some_and(is_for_probes);
+        let is_suspect = is_for_probes(port_name)
             || is_health_check && !is_declared
             || is_moved_unused && (is_health_check || !is_declared);
-        is_suspect && !is_mentioned()
+        site.kind.is_some() && is_suspect && !is_mentioned()
     } else {
         path.is_some_and(|path| setting.covers(path))
             && (setting.row.effect == Effect::HealthPort && is_declared || !is_mentioned())

@@ -170,9 +170,12 @@ fn spliced(text: &str, start: usize, splices: &[Replacement]) -> Option<String> 
 
 /// The pointer of the mapping that holds `pointer`, and the key there.
 fn parent_and_key(pointer: &str) -> Option<(&str, String)> {
-    pointer
-        .rsplit_once('/')
-        .map(|(parent, key)| (parent, key.replace("~1", "/").replace("~0", "~")))
+    pointer.rsplit_once('/').map(|(parent, key)| (parent, unescaped(key)))
+}
+
+/// The key that one step of a JSON pointer names.
+fn unescaped(step: &str) -> String {
+    step.replace("~1", "/").replace("~0", "~")
 }
 
 fn make(edit: &Edit, root: &mut Value) -> Option<()> {

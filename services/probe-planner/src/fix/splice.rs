@@ -6,7 +6,7 @@ use readyline_proto::v1::{Edit, EditKind};
 use serde_json::{Value, json};
 use yamlpath::{Component, Document, Route};
 
-use super::{Replacement, parent_and_key, write::Style};
+use super::{Replacement, parent_and_key, unescaped, write::Style};
 use crate::document::{self, Node};
 
 pub(super) struct Editor<'t> {
@@ -63,7 +63,7 @@ impl<'t> Editor<'t> {
         let (mut node, mut route) = (&self.root, Vec::<Component<'static>>::new());
         for step in pointer.split('/').skip(1) {
             if node.is_map() {
-                let key = step.replace("~1", "/").replace("~0", "~");
+                let key = unescaped(step);
                 node = &node.entries().iter().find(|(known, _)| *known == key)?.1;
                 route.push(key.into());
             } else {

@@ -47,9 +47,8 @@ impl<'a> Workload<'a> {
         findings: &mut Findings,
     ) -> (Self, PodSpec<'a>) {
         let mut reader = Reader { platform: kind.platform(), findings };
-        let at = |path: &str| root.at(path);
         let mut text = |path: &str| {
-            Some(reader.string(Field { node: at(path), path: format_args!("{path}") }))
+            Some(reader.string(Field { node: root.at(path), path: format_args!("{path}") }))
                 .filter(|text| !text.is_empty())
         };
         let namespace = text("metadata.namespace").unwrap_or("default");
@@ -58,7 +57,7 @@ impl<'a> Workload<'a> {
             .unwrap_or_default();
 
         let layout = &kind.layout;
-        let (pod_metadata, pod_spec) = (at(layout.metadata), at(layout.spec));
+        let (pod_metadata, pod_spec) = (root.at(layout.metadata), root.at(layout.spec));
         for map in ["labels", "annotations"] {
             let path = format_args!("{}.{map}", layout.metadata);
             for (key, node) in reader.entries(Field { node: pod_metadata.get(map), path }) {

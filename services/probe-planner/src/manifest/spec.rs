@@ -94,6 +94,11 @@ impl<'a> Container<'a> {
         self.lifecycle.as_ref()?.pre_stop.as_ref()
     }
 
+    /// The numbers of the ports that its probes connect to.
+    pub(crate) fn probed_ports(&self) -> impl Iterator<Item = i32> {
+        self.probes().filter_map(|(_, probe)| self.resolve(probe.handlers.target()?.port))
+    }
+
     /// The number of a probe's or a hook's port. The kubelet looks a name up in this container alone.
     pub(crate) fn resolve(&self, port: PortRef<'_>) -> Option<i32> {
         match port {

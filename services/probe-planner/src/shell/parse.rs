@@ -77,7 +77,7 @@ pub(super) fn tokens(script: &str) -> Result<Option<Vec<Token>>, String> {
     Ok(is_readable.then_some(tokens))
 }
 
-/// The steps of `script`, or its syntax error in words that repeat none of its text but an operator.
+/// The steps of `script`, or its syntax error in words that repeat none of its text.
 pub(super) fn script(script: &str, depth: usize) -> Result<Step, String> {
     let Some(tokens) = (if depth > DEPTH { None } else { tokens(script)? }) else {
         return Ok(Step::UNKNOWN);
