@@ -4,10 +4,12 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 5] = [
     "readyline/v1/backend_tracker.proto",
+    "readyline/v1/probe_paths.proto",
     "readyline/v1/probe_planner.proto",
     "readyline/v1/revision_state.proto",
+    "readyline/v1/start_times.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -16,13 +16,17 @@ type Files = &'static [(i64, &'static str, &'static str)];
 const SQLITE: Files = &[
     (1, "revisions and backends", include_str!("../sqlite/0001_revisions_and_backends.sql")),
     (2, "startups", include_str!("../sqlite/0002_startups.sql")),
+    (3, "start samples", include_str!("../sqlite/0003_start_samples.sql")),
 ];
 
-const POSTGRES: Files = &[(
-    1,
-    "revisions backends and startups",
-    include_str!("../postgres/0001_revisions_backends_and_startups.sql"),
-)];
+const POSTGRES: Files = &[
+    (
+        1,
+        "revisions backends and startups",
+        include_str!("../postgres/0001_revisions_backends_and_startups.sql"),
+    ),
+    (2, "start samples", include_str!("../postgres/0002_start_samples.sql")),
+];
 
 /// The migrations for SQLite. Each runs in a transaction.
 pub fn sqlite() -> Migrator {

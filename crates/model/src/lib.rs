@@ -16,3 +16,4 @@ pub mod labels;
 pub mod mesh;
 pub mod ports;
 pub mod queue_proxy;
+pub mod workload;

@@ -30,6 +30,8 @@ pub(crate) struct Check {
     pub(crate) since: Time,
     pub(crate) last: Option<(Outcome, Time)>,
     pub(crate) attempts: u64,
+    /// When a probe of a Pod first made a connection.
+    pub(crate) first_connected: Option<Time>,
     passes_in_a_row: u32,
     failures_in_a_row: u32,
     errors_in_a_row: u32,
@@ -57,6 +59,7 @@ impl Check {
             since,
             last: None,
             attempts: 0,
+            first_connected: None,
             passes_in_a_row: 0,
             failures_in_a_row: 0,
             errors_in_a_row: 0,

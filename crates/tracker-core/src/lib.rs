@@ -41,7 +41,9 @@ pub use lost::{
 pub use nudge::{NudgeEffect, NudgeOrder, NudgeProgress, NudgeResponse, NudgeValue, NudgeView};
 pub use outcome::{Failure, Outcome, Redirect};
 pub use plan::{Action, Gate, HttpGet, Plan, Protocol};
-pub use pod::{Container, Pod, ReadyCondition, Startup, node_clock_correction};
+pub use pod::{
+    Cause, Container, Exit, Obstacles, Origin, Pod, ReadyCondition, Startup, node_clock_correction,
+};
 pub use sources::{FIRST_LIST, FIRST_SYNC, FeedId, Freshness, Source, Sources, Subject};
 pub use specs::{Planned, Spec, SpecKey};
 pub use time::Time;

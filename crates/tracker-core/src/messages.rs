@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use readyline_proto::v1::Reason;
+use readyline_proto::v1::{PodCauseKind, Reason};
 
-use crate::{BackendView, Detail, Outcome, Status, Warning, pod::MAX_GATES};
+use crate::{BackendView, Cause, Detail, Exit, Outcome, Status, Warning, pod::MAX_GATES};
 
 impl fmt::Display for BackendView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -106,5 +106,47 @@ impl fmt::Display for Warning {
                 "it has no traffic port; declare one, or name it in the annotation readyline.dev/port",
             ),
         }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use PodCauseKind as Kind;
+        if !self.container.is_empty() {
+            let init = if self.is_init_container { "init " } else { "" };
+            write!(f, "{init}container {} ", self.container)?;
+        }
+        f.write_str(match self.kind {
+            Kind::Unschedulable => "it has no node",
+            Kind::PodFailed => "the Pod has failed",
+            Kind::Image => "cannot get its image",
+            Kind::InitContainer => "is still running",
+            Kind::CrashLoop => "is in a crash loop",
+            Kind::Configuration => "lacks some of its configuration",
+            Kind::Creating => "is being created",
+            Kind::CannotStart | Kind::Unspecified => "cannot start",
+            Kind::Exited => "has ended",
+            Kind::Restarted => "runs again, and is not ready",
+        })?;
+        if matches!(self.kind, Kind::CrashLoop | Kind::Restarted) {
+            let plural = if self.restarts == 1 { "" } else { "s" };
+            write!(f, ": {} restart{plural}", self.restarts)?;
+            return self.last_exit.iter().try_for_each(|exit| write!(f, ", last {exit}"));
+        }
+        if !matches!(self.kind, Kind::Configuration | Kind::Creating) && !self.reason.is_empty() {
+            write!(f, " ({})", self.reason)?;
+        }
+        match &self.last_exit {
+            Some(exit) if self.kind == Kind::Exited => write!(f, ": {exit}"),
+            _ if self.detail.is_empty() => Ok(()),
+            _ => write!(f, ": {}", self.detail),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit {}", self.code)?;
+        if self.reason.is_empty() { Ok(()) } else { write!(f, " ({})", self.reason) }
     }
 }

@@ -308,7 +308,8 @@ pub fn pod(uid: &str) -> Pod {
         finished: false,
         ready: ReadyCondition::False(Some(0)),
         containers: [container("app", 1, 0)].into(),
-        unmet_conditions: Box::default(),
+        obstacles: None,
+        origin: None,
     }
 }
 

@@ -7,7 +7,7 @@ use readyline_proto::{
     v1::{BackendSource, GateState, Port, Reason},
 };
 
-use super::{Gate, NudgeView, Outcome, PodOnNode, Time};
+use super::{Cause, Gate, NudgeView, Outcome, PodOnNode, Time};
 
 /// A Pod's UID, or a declared backend's.
 pub type Uid = Arc<str>;
@@ -121,6 +121,7 @@ pub struct Explanation {
     pub instance: String,
     pub nudge: Option<NudgeView>,
     pub node: Option<PodOnNode>,
+    pub cause: Option<Cause>,
 }
 
 #[derive(Debug)]

@@ -120,6 +120,14 @@ fn case(method: &str, revision: &str) -> Case {
         }
         "ProbePlanner/Recompile" => case!("tracker", RecompileRequest, Nothing => {}),
 
+        "StartTimes/SummarizeStarts" => case!("reader", SummarizeStartsRequest,
+            Shop => {"workloads": ["shop/web"]}, Everything => {"workloads": ["shop/web", "blog/web"]}),
+        "StartTimes/RankStarts" => case!("reader", RankStartsRequest,
+            Shop => {"namespace": "shop"}, Everything => {}),
+        "ProbePaths/CheckProbePath" => {
+            case!("reader", CheckProbePathRequest, Shop => {"namespace": "shop"})
+        }
+
         "RevisionState/RegisterRevision" => case!("writer", RegisterRevisionRequest,
             Shop => {"files": [manifest("shop", "new", SECRET)]},
             Everything => {"files": [manifest("shop", "other", SECRET), manifest("blog", "other", SECRET)]}),

@@ -38,7 +38,7 @@ use crate::{
     outlet::{
         Ads, Hub, PodWriter, QUESTION_QUEUE, SendBudget, Service, SliceWriter, warn_without_right,
     },
-    probe::{Heartbeats, Prober},
+    probe::{Heartbeats, PathService, Prober},
     problems::Problems,
     registry::{Registrations, Registry, STARTUP_QUEUE},
     source::{
@@ -112,6 +112,8 @@ impl BackendTracker {
         let service =
             Service::new(hub.clone(), ask, problems.clone(), clock, options.nudge_kubelet);
         server.add(service.into_server());
+        let prober = Arc::new(Prober::new()?);
+        server.add(PathService::server(hub.clone(), prober.clone()));
         let ads = Ads::new(hub.clone());
         let xds_task_died = ads.task_died();
         server.add(ads.into_server());
@@ -134,7 +136,7 @@ impl BackendTracker {
                 .watching_nodes(lost_nodes),
             clock,
             hub: hub.clone(),
-            prober: Arc::new(Prober::new()?),
+            prober,
             registrations: Registrations::new(registry.clone()),
             nudger: (cluster.clone().filter(|_| options.nudge_kubelet))
                 .map(|cluster| PodWriter::new(cluster, options.nudge_writes)),

@@ -16,6 +16,7 @@ mod planner;
 mod program;
 mod revisions;
 mod rules;
+mod start_times;
 mod startups;
 mod state;
 mod store;

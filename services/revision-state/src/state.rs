@@ -2,7 +2,10 @@
 
 use std::time::SystemTime;
 
-use readyline_proto::{limits, v1::revision_state_server::RevisionStateServer};
+use readyline_proto::{
+    limits,
+    v1::{revision_state_server::RevisionStateServer, start_times_server::StartTimesServer},
+};
 use readyline_serve::{Channel, DeclaredCidrs, Health, Server, error_chain};
 
 use crate::{
@@ -10,6 +13,7 @@ use crate::{
     grpc, maintain,
     options::StoreOptions,
     planner::Planner,
+    start_times::StartTimesService,
     store::{OpenError, Store},
 };
 
@@ -36,9 +40,10 @@ impl RevisionState {
         Ok(Self { store, planner: Planner::new(planner), cidrs, budget: options.budget() })
     }
 
-    /// Serves `readyline.v1.RevisionState` on `server`.
+    /// Serves `readyline.v1.RevisionState` and `readyline.v1.StartTimes` on `server`.
     pub fn add_to(&self, server: &mut Server) {
         let Self { store, planner, cidrs, budget } = self.clone();
+        server.add(StartTimesServer::new(StartTimesService(store.clone())));
         let service = grpc::Service::new(store, planner, cidrs, budget, server.drain().clone());
         server.add(
             RevisionStateServer::new(service)

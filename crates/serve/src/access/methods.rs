@@ -30,6 +30,11 @@ pub(super) fn rule(path: &str) -> Option<Rule> {
             "SyncTracker" => stream(Tracker),
             _ => None,
         },
+        "readyline.v1.StartTimes" => match method {
+            "SummarizeStarts" | "RankStarts" => unary(Reader),
+            _ => None,
+        },
+        "readyline.v1.ProbePaths" => unary(Reader).filter(|_| method == "CheckProbePath"),
         "readyline.v1.BackendTracker" => match method {
             "ExplainWorkload" | "ListWorkloads" => unary(Reader),
             "WatchBackends" => stream(Reader),

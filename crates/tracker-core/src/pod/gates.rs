@@ -49,7 +49,7 @@ impl Tracked {
     fn kubelet_passes(&self, gate: &Gate) -> bool {
         let container = self.running_container(gate);
         match gate.kind {
-            GateKind::PodCondition => !self.pod.unmet_conditions.contains(&gate.condition),
+            GateKind::PodCondition => !self.pod.unmet_conditions().contains(&gate.condition),
             GateKind::Running => container.is_some(),
             GateKind::Startup => container.is_some_and(|container| container.started),
             // The kubelet does not look at the serving port, so it can only stand in for us.
@@ -147,7 +147,7 @@ impl Tracked {
     /// What the probes so far say against a Pod that has just turned Ready.
     pub(super) fn probe_warning(&self, now: Time) -> Option<Warning> {
         let mut probed = self.gates().iter().zip(&self.checks).filter(|(_, c)| c.attempts > 0);
-        if !self.has_connected {
+        if self.checks.iter().all(|check| check.first_connected.is_none()) {
             let is_conclusive = |(gate, check): &(&Arc<Gate>, &Check)| match check.outcome() {
                 Some(outcome) => outcome.is_failure(),
                 None => self

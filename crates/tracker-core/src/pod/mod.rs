@@ -1,21 +1,28 @@
 //! One Pod's life: `state` is what Kubernetes says, `gates` is the evidence, `rules` moves it from
-//! one `stage` to the next, `status` tells routers, `nudges` hurries the kubelet, and this joins them.
+//! one `stage` to the next, `status` tells routers, `nudges` hurries the kubelet, `startup` records
+//! how it went, and this joins them.
 
+mod cause;
 mod gates;
 mod nudges;
 mod rules;
 mod stage;
+mod startup;
 mod state;
 mod status;
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc};
 
 use readyline_proto::v1::GateKind;
 
-pub use self::state::{Container, Pod, ReadyCondition, node_clock_correction};
+pub use self::{
+    cause::{Cause, Exit, Obstacles},
+    startup::{Origin, Startup},
+    state::{Container, Pod, ReadyCondition, node_clock_correction},
+};
 use self::{nudges::Nudges, stage::Stage};
 use crate::{
-    Context, Identity, NudgeEffect, Outcome, Plan, Planned, ProbeId, Time,
+    Context, Outcome, Plan, Planned, ProbeId, Time,
     check::{Check, Regime},
     pace::RECHECK_INTERVAL,
 };
@@ -33,20 +40,6 @@ pub(crate) struct Settings {
     pub(crate) nudging: bool,
 }
 
-/// How a Pod started, for the history.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Startup {
-    pub identity: Arc<Identity>,
-    /// Tells this start from the same Pod's others.
-    pub instances: u64,
-    pub running: Time,
-    pub routable_after: Duration,
-    pub ready_after: Duration,
-    pub observed: bool,
-    pub withdrawn: bool,
-    pub nudged: Option<NudgeEffect>,
-}
-
 #[derive(Debug)]
 pub(crate) struct Tracked {
     pod: Pod,
@@ -61,7 +54,6 @@ pub(crate) struct Tracked {
     seen_running: Box<[Option<Time>]>,
     /// One for each gate. Empty until the Pod is probed, which one found Ready never is.
     checks: Box<[Check]>,
-    has_connected: bool,
     /// When the current instances were first seen, whether running or not.
     since: Time,
     /// When the tracker saw them all turn running. `None` if it was not watching then.
@@ -83,7 +75,6 @@ impl Tracked {
             stage: Stage::Starting,
             seen_running: pod.containers.iter().map(|c| c.running.map(|_| now)).collect(),
             checks: Box::default(),
-            has_connected: false,
             since: now,
             witnessed_start: (pod.is_running() && !pod.is_ready()).then_some(now),
             admitted: None,
@@ -197,7 +188,7 @@ impl Tracked {
 
     fn void_results(&mut self, cx: &mut Context<'_>) {
         self.stop(cx);
-        (self.checks, self.has_connected) = (Box::default(), false);
+        self.checks = Box::default();
     }
 
     pub(crate) fn stop(&mut self, cx: &mut Context<'_>) {
@@ -216,7 +207,9 @@ impl Tracked {
     pub(crate) fn record(&mut self, probe: ProbeId, outcome: Outcome, cx: &mut Context<'_>) {
         let Some(index) = self.checks.iter().position(|check| check.awaits(probe)) else { return };
         let gate = self.gates()[index].clone();
-        self.has_connected |= outcome.got_through();
+        if outcome.got_through() {
+            self.checks[index].first_connected.get_or_insert(cx.now);
+        }
         if self.earliest_kill(&gate).is_some_and(|kill| kill <= cx.now) {
             return self.checks[index].stop(cx);
         }
@@ -262,21 +255,5 @@ impl Tracked {
             ]
         });
         deadlines.flatten().chain(loan_ends).min()
-    }
-
-    /// Once for each start that the tracker saw from beginning to end.
-    fn record_startup(&mut self, cx: &mut Context<'_>) {
-        let (Some(running), Some(_)) = (self.witnessed_start.take(), &self.plan) else { return };
-        let routable = self.admitted.filter(|_| !self.was_withdrawn).unwrap_or(cx.now);
-        cx.record_startup(Startup {
-            identity: self.pod.identity.clone(),
-            instances: self.pod.instances_digest(),
-            running,
-            routable_after: routable.since(running),
-            ready_after: cx.now.since(running),
-            observed: self.settings.observing,
-            withdrawn: self.was_withdrawn,
-            nudged: self.nudge_effect(),
-        });
     }
 }

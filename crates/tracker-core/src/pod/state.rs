@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::{Cause, Obstacles, Origin};
 use crate::{FeedId, Identity, Spec, Time};
 
 /// A Ready that turned false this long after the newest container started was once true. Times in
@@ -37,8 +38,8 @@ pub struct Pod {
     pub ready: ReadyCondition,
     /// Its regular containers and native sidecars.
     pub containers: Box<[Container]>,
-    /// Those of its `readinessGates` whose condition is not true.
-    pub unmet_conditions: Box<[String]>,
+    pub obstacles: Option<Box<Obstacles>>,
+    pub origin: Option<Box<Origin>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +85,14 @@ impl Pod {
         Self { spec, ..self }
     }
 
+    pub(super) fn unmet_conditions(&self) -> &[String] {
+        self.obstacles.as_ref().map_or(&[], |obstacles| &obstacles.unmet_conditions)
+    }
+
+    pub fn cause(&self) -> Option<&Cause> {
+        self.obstacles.as_ref()?.cause.as_ref()
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         self.ready == ReadyCondition::True
     }
@@ -114,7 +123,7 @@ impl Pod {
     /// For a Pod that is not Ready. Its kubelet would call it so, and someone else has overruled
     /// that: its node is lost.
     pub(crate) fn is_overruled(&self) -> bool {
-        self.containers.iter().all(|c| c.ready) && self.unmet_conditions.is_empty()
+        self.containers.iter().all(|c| c.ready) && self.unmet_conditions().is_empty()
     }
 
     /// Whether the Pod itself shows that Kubernetes has taken its readiness away. A tracker that

@@ -183,8 +183,9 @@ fn a_failure_within_the_threshold_puts_the_second_nudge_off() {
 #[test]
 fn a_pod_that_waits_only_for_a_readiness_gate_is_not_nudged() {
     let mut world = World::nudging([gate(READINESS)], passing);
-    let (unready, unmet_conditions) = (ReadyCondition::False(Some(0)), ["lb".to_owned()].into());
-    world.see(&Pod { ready: unready, unmet_conditions, ..ready(&started("a")) });
+    let (unready, obstacles) =
+        (ReadyCondition::False(Some(0)), crate::Obstacles::boxed(["lb".to_owned()].into(), None));
+    world.see(&Pod { ready: unready, obstacles, ..ready(&started("a")) });
     assert_eq!(world.run_until(9000).nudged(), [0; 0]);
 }
 

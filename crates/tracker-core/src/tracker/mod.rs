@@ -199,7 +199,8 @@ impl Tracker {
             };
             let view = backend.published.clone()?;
             let node = self.lost_nodes.as_ref().and_then(|lost| lost.explain(&view.identity, now));
-            Some(Explanation { view, gates, instance, nudge, node })
+            let cause = self.tracked(uid).and_then(|tracked| tracked.pod().cause()).cloned();
+            Some(Explanation { view, gates, instance, nudge, node, cause })
         })
     }
 

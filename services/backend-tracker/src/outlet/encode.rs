@@ -3,12 +3,13 @@
 use readyline_proto::{
     time::{Timestamp, to_timestamp},
     v1::{
-        Backend, BackendExplanation, GateStatus, Judge, NudgeState, NudgeStatus, ProbeOutcome,
-        ProbeResult,
+        Backend, BackendExplanation, GateStatus, Judge, NudgeState, NudgeStatus, PodCause,
+        ProbeOutcome, ProbeResult,
     },
 };
 use readyline_tracker_core::{
-    BackendView, Explanation, GateView, NudgeProgress, NudgeResponse, NudgeView, Outcome, Time,
+    BackendView, Cause, Explanation, GateView, NudgeProgress, NudgeResponse, NudgeView, Outcome,
+    Time,
 };
 
 use super::encode_nodes::pod_node;
@@ -37,7 +38,7 @@ pub(super) fn backend(view: &BackendView, clock: Clock) -> Backend {
 }
 
 pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExplanation {
-    let Explanation { view, gates, instance, nudge, node } = explanation;
+    let Explanation { view, gates, instance, nudge, node, cause } = explanation;
     BackendExplanation {
         backend: Some(backend(view, clock)),
         gates: gates.iter().map(|gate| gate_status(gate, clock)).collect(),
@@ -45,6 +46,21 @@ pub(super) fn explanation(explanation: &Explanation, clock: Clock) -> BackendExp
         blocking_gate: view.status.gate.as_ref().map(|gate| gate.id.clone()).unwrap_or_default(),
         nudge: nudge.as_ref().map(nudge_status),
         node: node.as_ref().map(|node| pod_node(node, clock)),
+        cause: cause.as_ref().map(pod_cause),
+    }
+}
+
+fn pod_cause(cause: &Cause) -> PodCause {
+    let exit = cause.last_exit.as_ref();
+    PodCause {
+        kind: cause.kind.into(),
+        message: cause.to_string(),
+        container: cause.container.to_string(),
+        init_container: cause.is_init_container,
+        reason: cause.reason.to_string(),
+        restart_count: cause.restarts,
+        last_exit_code: exit.map(|exit| exit.code),
+        last_exit_reason: exit.map(|exit| exit.reason.to_string()).unwrap_or_default(),
     }
 }
 

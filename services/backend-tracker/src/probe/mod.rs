@@ -6,6 +6,7 @@ mod connection;
 mod grpc;
 mod heartbeat;
 mod http;
+mod paths;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,7 @@ use readyline_tracker_core::{Action, Failure, Outcome, Protocol};
 use tokio::time::{Instant, timeout_at};
 
 use self::connection::Handshake;
-pub(crate) use self::heartbeat::Heartbeats;
+pub(crate) use self::{heartbeat::Heartbeats, paths::PathService};
 
 /// Apps and meshes recognise probes by this prefix, to skip logging or authentication.
 const USER_AGENT: &str = "kube-probe/1.34";

@@ -79,6 +79,14 @@ fn encode(startup: &Startup, clock: Clock) -> v1::Startup {
         routable_after: Some((*routable_after).into()),
         ready_after: Some((*ready_after).into()),
         saved: Some(ready_after.saturating_sub(*routable_after).into()),
+        phases: (startup.phases.iter())
+            .map(|&(phase, took)| v1::PhaseTime {
+                phase: phase.into(),
+                duration: Some(took.into()),
+            })
+            .collect(),
+        template_hash: startup.template_hash.to_string(),
+        has_startup_probe: startup.has_startup_probe,
         observed: startup.observed,
         withdrawn: startup.withdrawn,
         nudges: nudged.map_or(0, |effect| effect.nudges.into()),

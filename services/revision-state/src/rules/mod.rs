@@ -4,6 +4,8 @@ pub(crate) mod backend;
 pub(crate) mod names;
 mod refusal;
 pub(crate) mod revision;
+pub(crate) mod samples;
+pub(crate) mod summary;
 pub(crate) mod tokens;
 
 pub(crate) use self::refusal::Refusal;

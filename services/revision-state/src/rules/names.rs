@@ -88,6 +88,12 @@ pub(crate) fn revision(name: &str) -> Result<String, Refusal> {
     Ok(workload.revision_name(id))
 }
 
+/// The `NAMESPACE/WORKLOAD` and the ID in a revision's `name`.
+pub(crate) fn parts_of_revision(name: &str) -> Option<(String, String)> {
+    let (workload, id) = child(name, "revisions", "REVISION_ID").ok()?;
+    Some((workload.to_string(), id.to_owned()))
+}
+
 /// Reads a backend's `name`. Returns its workload, and the name with a canonical address.
 pub(crate) fn backend(name: &str) -> Result<(WorkloadName, String), Refusal> {
     let (workload, text) = child(name, "backends", "ADDRESS")?;

@@ -4,6 +4,7 @@ use prost::Message;
 use readyline_proto::v1::{DeclaredBackend, Revision, Startup, event::Change};
 
 use super::{database::Connection, error::StoreError, statement::statement};
+use crate::rules::samples::StartSamples;
 
 /// Something stored by name.
 pub(crate) trait Object: Message + Default {
@@ -46,6 +47,12 @@ impl Watched for DeclaredBackend {
 impl Object for Startup {
     const GET: &str = "SELECT body FROM startups WHERE name = $1";
     const PAGE: &str = "SELECT name, CAST(0 AS BIGINT), body FROM startups
+        WHERE name > $1 AND name < $2 AND 0 <= $3 ORDER BY name LIMIT $4";
+}
+
+impl Object for StartSamples {
+    const GET: &str = "SELECT body FROM start_samples WHERE name = $1";
+    const PAGE: &str = "SELECT name, CAST(0 AS BIGINT), body FROM start_samples
         WHERE name > $1 AND name < $2 AND 0 <= $3 ORDER BY name LIMIT $4";
 }
 

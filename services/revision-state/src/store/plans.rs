@@ -63,6 +63,7 @@ async fn postgres_scans_and_sorts_nothing_whatever_its_statistics() {
         INSERT INTO changes SELECT sequence, 0, name, '' FROM revisions;
         INSERT INTO backends SELECT name, name, sequence, sequence, '' FROM revisions;
         INSERT INTO startups SELECT name, name, sequence, '' FROM revisions;
+        INSERT INTO start_samples SELECT name, name, sequence, '' FROM revisions;
         ANALYZE";
     for preparation in ["SELECT", "ANALYZE", fill] {
         postgres.execute(preparation).await;

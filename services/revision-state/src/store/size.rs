@@ -17,14 +17,18 @@ pub(super) fn row_bytes(name: &str, body_length: impl TryInto<u64>) -> u64 {
 }
 
 impl Store {
-    /// The bytes of all Pods' revisions and all start-ups.
+    /// The bytes of all Pods' revisions and all start-ups and their samples.
     pub(crate) async fn pod_data_bytes(&self) -> Result<u64, StoreError> {
         // Only Pods' revisions expire. The `+ 0` keeps the engines off the index of that column.
         let revisions = "SELECT name, CAST(length(body) AS BIGINT) FROM revisions
             WHERE name > $1 AND expire_time + 0 >= 0 ORDER BY name LIMIT $2";
         let startups = "SELECT name, CAST(length(body) AS BIGINT) FROM startups
             WHERE name > $1 ORDER BY name LIMIT $2";
-        Ok(self.sum_rows(revisions).await? + self.sum_rows(startups).await?)
+        let samples = "SELECT name, CAST(length(body) AS BIGINT) FROM start_samples
+            WHERE name > $1 ORDER BY name LIMIT $2";
+        Ok(self.sum_rows(revisions).await?
+            + self.sum_rows(startups).await?
+            + self.sum_rows(samples).await?)
     }
 
     async fn sum_rows(&self, sql: &'static str) -> Result<u64, StoreError> {

@@ -18,6 +18,7 @@ use super::{
     statement::{Statement, statement},
     time::to_millis,
 };
+use crate::rules::samples::StartSamples;
 
 /// How much housekeeping one transaction does, so that callers' writes get their turns.
 const CHUNK: i64 = 256;
@@ -174,12 +175,13 @@ impl Write {
     }
 
     /// Stores `startup` unless it is there or `revision` is not, and keeps the latest `kept`.
+    /// Returns whether it was stored.
     pub(crate) async fn add_startup(
         &mut self,
         revision: &str,
         startup: &Startup,
         kept: i64,
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
         let start_time = startup.start_time.as_ref().and_then(from_timestamp);
         let added = statement(
             "INSERT INTO startups (name, revision, start_time, body)
@@ -198,6 +200,38 @@ impl Write {
             let oldest = statement(
                 "DELETE FROM startups WHERE name = (SELECT name FROM startups WHERE revision = $1
                     ORDER BY start_time DESC LIMIT 1 OFFSET $2)",
+            );
+            oldest.bind(revision).bind(kept).execute(&mut self.transaction).await?;
+        }
+        Ok(added > 0)
+    }
+
+    /// Stores `samples` as `name`, where they took `old_length` bytes. Their `revision`, which must
+    /// exist, keeps those of its latest `kept` Pod templates.
+    pub(crate) async fn put_samples(
+        &mut self,
+        (name, revision): (&str, &str),
+        samples: &StartSamples,
+        old_length: Option<usize>,
+        kept: i64,
+    ) -> Result<(), StoreError> {
+        statement(
+            "INSERT INTO start_samples (name, revision, latest_time, body) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (name) DO UPDATE SET latest_time = $3, body = $4",
+        )
+        .bind(name)
+        .bind(revision)
+        .bind(samples.latest_time())
+        .bind(samples.encode_to_vec())
+        .execute(&mut self.transaction)
+        .await?;
+        let old_bytes = old_length.map_or(0, |length| row_bytes(name, length));
+        self.added_bytes += row_bytes(name, samples.encoded_len()).saturating_sub(old_bytes);
+        self.dirty = true;
+        if old_length.is_none() {
+            let oldest = statement(
+                "DELETE FROM start_samples WHERE name = (SELECT name FROM start_samples
+                    WHERE revision = $1 ORDER BY latest_time DESC LIMIT 1 OFFSET $2)",
             );
             oldest.bind(revision).bind(kept).execute(&mut self.transaction).await?;
         }
@@ -249,12 +283,15 @@ impl Write {
             oldest.bind(EVICTION_CHUNK).all(&mut self.transaction).await?;
         let mut sizes = Vec::new();
         for (name, length) in oldest {
-            let startups = statement(
+            let mut history: u64 = 0;
+            for sql in [
                 "SELECT name, CAST(length(body) AS BIGINT) FROM startups WHERE revision = $1",
-            );
-            let startups: Vec<(String, i64)> =
-                startups.bind(&name).all(&mut self.transaction).await?;
-            let history: u64 = startups.iter().map(|(name, length)| row_bytes(name, *length)).sum();
+                "SELECT name, CAST(length(body) AS BIGINT) FROM start_samples WHERE revision = $1",
+            ] {
+                let rows: Vec<(String, i64)> =
+                    statement(sql).bind(&name).all(&mut self.transaction).await?;
+                history += rows.iter().map(|(name, length)| row_bytes(name, *length)).sum::<u64>();
+            }
             self.delete_revision(&name).await?;
             sizes.push(row_bytes(&name, length) + history);
             if sizes.iter().sum::<u64>() >= wanted {

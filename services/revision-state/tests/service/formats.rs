@@ -23,6 +23,9 @@ struct Contents {
     history: Vec<Event>,
     listing: Vec<Event>,
     startups: Vec<Startup>,
+    /// Formats without the table of samples have none.
+    #[serde(default)]
+    start_times: Vec<StartSummary>,
 }
 
 impl Contents {
@@ -34,6 +37,7 @@ impl Contents {
             // A tracker sees the header values, and the history above has the models.
             listing: Mirror::tracker(api).await.catch_up().await,
             startups: startups.unwrap().into_inner().startups,
+            start_times: api.ranking("", 0).await.workloads,
         }
     }
 }
@@ -99,6 +103,13 @@ async fn every_released_format_opens_whole(first: Site) {
         assert_eq!(backend.revision_id, latest.revision.unwrap().revision_id);
         let next = expected.history.last().unwrap().sequence + 1;
         assert_eq!(mirror.events(1).await[0].sequence, next);
+
+        // A table that the migrations added can be written and read.
+        let revision = api.pod_revision("blog/new", 80).await.name;
+        let startups =
+            vec![Startup { name: format!("{revision}/startups/a"), ..Default::default() }];
+        api.client().record_startups(RecordStartupsRequest { startups }).await.unwrap();
+        assert_eq!(api.ranking("blog", 0).await.workloads[0].starts, 1);
     }
 }
 
@@ -134,6 +145,10 @@ async fn populate(site: &Site) -> Contents {
         routable_after: ttl(1),
         ready_after: ttl(10),
         saved: ttl(9),
+        template_hash: "5d9c".to_owned(),
+        has_startup_probe: true,
+        nudges: 1,
+        nudge_to_ready: ttl(2),
         ..Default::default()
     };
     api.client().record_startups(RecordStartupsRequest { startups: vec![startup] }).await.unwrap();

@@ -61,7 +61,10 @@ pub(super) fn to_pod(uid: usize, version: u64, status: &PodStatus, now: u64) -> 
             ReadyCondition::False(Some(status.ready_changed + status.skew))
         },
         containers: containers.collect(),
-        unmet_conditions: (!status.gate_met).then(|| "gate".to_owned()).into_iter().collect(),
+        obstacles: crate::Obstacles::boxed(
+            (!status.gate_met).then(|| "gate".to_owned()).into_iter().collect(),
+            None,
+        ),
         ..pod(&uid.to_string())
     };
     let identity = Arc::make_mut(&mut pod.identity);

@@ -65,6 +65,10 @@ impl Workload {
         }
     }
 
+    pub(super) fn views(&self) -> impl Iterator<Item = &BackendView> {
+        self.by_uid.values().map(|view| &**view)
+    }
+
     pub(super) fn has_pods(&self) -> bool {
         self.counts.pods > 0
     }

@@ -194,6 +194,22 @@ impl Hub {
         statuses.collect()
     }
 
+    /// What `pick` makes of the first backend that it accepts, in up to `limit` workloads.
+    pub(crate) fn one_of_each_workload<T>(
+        &self,
+        namespace: String,
+        limit: usize,
+        pick: impl Fn(&BackendView) -> Option<T>,
+    ) -> Result<Vec<T>, tonic::Status> {
+        let (state, scope) = (self.lock(), Scope::Namespace(namespace));
+        state.freshness(&scope)?;
+        let workloads = state.backends.within(&scope, None);
+        Ok(workloads
+            .filter_map(|(_, workload)| workload.views().find_map(&pick))
+            .take(limit)
+            .collect())
+    }
+
     /// For the tracker's own outlets, whose backlogs are outside the budget.
     pub(in crate::outlet) fn subscribe(&self, scope: Scope) -> Result<Subscription, Refusal> {
         self.add_subscriber(scope, None)

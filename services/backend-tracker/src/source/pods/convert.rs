@@ -9,14 +9,15 @@ use readyline_model::{
 };
 use readyline_proto::{WorkloadName, v1::BackendSource};
 use readyline_tracker_core::{
-    FeedId, Hostname, Identity, NamedPort, NudgeValue, Pod, ReadyCondition, Spec, SpecKey, Time,
-    node_clock_correction,
+    FeedId, Hostname, Identity, NamedPort, NudgeValue, Obstacles, Origin, Pod, ReadyCondition,
+    Spec, SpecKey, Time, node_clock_correction,
 };
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{
     address::parse_address,
+    cause::cause_of,
     object::{Condition, Container, ContainerStatus, Metadata, PodObject, PodSpec, PodStatus},
 };
 
@@ -31,6 +32,11 @@ impl PodObject {
     pub(super) fn into_pod(self, workload: WorkloadName, feed: FeedId, received: Received) -> Pod {
         let Self { metadata, mut spec, mut status, unreadable } = self;
         let workload = Arc::new(workload);
+        let is_ready =
+            status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
+        // The containers of a Pod that is being deleted, or has succeeded, are meant to end.
+        let is_ending = metadata.deletion_timestamp.is_some() || status.phase == "Succeeded";
+        let cause = if is_ready || is_ending { None } else { cause_of(&spec, &status) };
         spec.trim();
         status.sort();
         let annotation = metadata.annotations.port.as_deref().unwrap_or_default();
@@ -55,6 +61,7 @@ impl PodObject {
             received.time.minus(age.try_into().unwrap_or_default())
         };
         let conditions = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
+        let unmet = conditions.filter(|name| status.state_of(name) != ReadyCondition::True);
         let mut pod = Pod {
             feed,
             version: metadata.resource_version.parse().unwrap_or_default(),
@@ -71,10 +78,11 @@ impl PodObject {
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             ready: status.state_of("Ready"),
             containers: spec.all().map(|own| status.container(&own.name, time_of)).collect(),
-            unmet_conditions: conditions
-                .filter(|name| status.state_of(name) != ReadyCondition::True)
-                .cloned()
-                .collect(),
+            obstacles: Obstacles::boxed(unmet.cloned().collect(), cause),
+            origin: Some(Box::new(Origin {
+                template_hash: metadata.template_hash().into(),
+                seconds_before_running: status.seconds_before_running(&metadata, correction),
+            })),
             spec: Arc::new(spec_of(workload, &metadata, &spec)),
         };
         let nudge = metadata.annotations.nudge.as_deref().and_then(NudgeValue::parse);
@@ -177,6 +185,32 @@ impl PodStatus {
                 condition.last_transition_time.as_ref().map(|at| at.0.as_second()),
             ),
         }
+    }
+
+    /// See [`Origin`]. `correction` brings the node's times to the control plane's clock.
+    fn seconds_before_running(
+        &self,
+        metadata: &Metadata,
+        correction: SignedDuration,
+    ) -> Option<[u32; 3]> {
+        let created = metadata.creation_timestamp.as_ref().filter(|_| !metadata.is_mirror())?;
+        let met = |name: &str| {
+            let condition = self.condition(name).filter(|own| own.status == "True")?;
+            Some(condition.last_transition_time.as_ref()?.0.as_second())
+        };
+        let running = self.container_statuses.iter().filter_map(|own| own.state.running.as_ref());
+        let started =
+            running.filter_map(|own| Some(own.started_at.as_ref()?.0.as_second())).max()?;
+        let by_node = |second: i64| second.saturating_add(correction.as_secs());
+        let mut last = created.parse::<Timestamp>().ok()?.as_second();
+        // The kubelet may report Initialized a moment after it has started the containers.
+        let ends =
+            [met("PodScheduled")?, by_node(met("Initialized")?.min(started)), by_node(started)];
+        Some(ends.map(|end| {
+            let seconds = end.saturating_sub(last).max(0);
+            last += seconds;
+            u32::try_from(seconds).unwrap_or(u32::MAX)
+        }))
     }
 
     /// See [`node_clock_correction`]. `None` if the Pod has too few times to tell.

@@ -1,6 +1,7 @@
 //! The Pods that are tracked, from the Kubernetes API server.
 
 mod address;
+mod cause;
 mod convert;
 mod feed;
 mod interner;

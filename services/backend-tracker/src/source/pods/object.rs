@@ -67,6 +67,9 @@ pub(super) struct Labels {
     /// Argo Rollouts' name for the same.
     #[serde(rename = "rollouts-pod-template-hash", skip_serializing)]
     pub(super) rollout_hash: Option<String>,
+    /// The same on the Pods of a StatefulSet or a DaemonSet.
+    #[serde(rename = "controller-revision-hash", skip_serializing)]
+    pub(super) controller_hash: Option<String>,
     #[serde(rename = "istio.io/dataplane-mode", skip_serializing_if = "Option::is_none")]
     pub(super) dataplane_mode: Option<String>,
 }
@@ -145,6 +148,8 @@ pub(super) struct Variable {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodStatus {
     pub(super) phase: String,
+    pub(super) reason: String,
+    pub(super) message: String,
     pub(super) start_time: Option<ClusterTime>,
     #[serde(rename = "podIP")]
     pub(super) pod_ip: String,
@@ -167,6 +172,7 @@ pub(super) struct Condition {
     pub(super) r#type: String,
     pub(super) status: String,
     pub(super) reason: String,
+    pub(super) message: String,
     pub(super) last_transition_time: Option<ClusterTime>,
 }
 
@@ -177,6 +183,8 @@ pub(super) struct ContainerStatus {
     #[serde(rename = "containerID")]
     pub(super) container_id: String,
     pub(super) state: ContainerState,
+    #[serde(rename = "lastState")]
+    pub(super) last_state: LastState,
     pub(super) started: Option<bool>,
     #[serde(rename = "restartCount")]
     pub(super) restart_count: i64,
@@ -186,6 +194,28 @@ pub(super) struct ContainerStatus {
 #[derive(Default, Deserialize)]
 pub(super) struct ContainerState {
     pub(super) running: Option<Running>,
+    pub(super) waiting: Option<Waiting>,
+    pub(super) terminated: Option<Terminated>,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct LastState {
+    pub(super) terminated: Option<Terminated>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Waiting {
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+/// Its `message` is the container's own output, and is never read.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Terminated {
+    pub(super) exit_code: i32,
+    pub(super) reason: String,
 }
 
 #[derive(Deserialize)]

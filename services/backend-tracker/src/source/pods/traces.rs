@@ -6,7 +6,7 @@ use std::{
 };
 
 use readyline_proto::v1::{CompileRequest, ManifestFile, manifest_file::Source};
-use readyline_tracker_core::{BackendView, Outcome, testing::*};
+use readyline_tracker_core::{BackendView, Outcome, Startup, testing::*};
 use serde_json::Value;
 
 use super::{convert::Received, object::PodObject};
@@ -104,4 +104,19 @@ fn each_start_of_a_restarted_pod_is_recorded_once() {
     let took: Vec<u128> = world.startups.iter().map(|one| one.ready_after.as_millis()).collect();
     assert_eq!(took, [2343 - 2314, 10_398 - 9439]);
     assert_ne!(world.startups[0].instances, world.startups[1].instances);
+}
+
+/// The phases of each start in a recording, in milliseconds, for an app that passes at once.
+fn phases(trace: &str) -> Vec<Vec<u128>> {
+    let events = events(trace);
+    let mut world = replica(&events[0], PASS);
+    events.iter().for_each(|event| _ = replay(&mut world, &events[0], event));
+    let millis = |one: &Startup| one.phases.iter().map(|(_, took)| took.as_millis()).collect();
+    world.startups.iter().map(millis).collect()
+}
+
+#[test]
+fn a_start_is_divided_into_phases_from_its_creation_and_a_restart_from_its_container() {
+    assert_eq!(phases("init-container-3s"), [[0; 7]]);
+    assert_eq!(phases("crash-restart"), [vec![0; 7], vec![0; 4]]);
 }

@@ -1,12 +1,9 @@
 //! The workload that a Pod belongs to, read from the Pod alone.
 
+use readyline_model::workload::{self, Controller};
 use readyline_proto::WorkloadName;
-use sha2::{Digest, Sha256};
 
-use super::object::{Metadata, Owner};
-
-/// Of a name that is too long, this much is kept before a digest of the whole.
-const KEPT_OF_LONG_NAME: usize = 200;
+use super::object::{Labels, Metadata};
 
 /// Why a Pod is left out.
 #[derive(Debug, PartialEq, Eq)]
@@ -27,6 +24,16 @@ impl Metadata {
         self.workload() == self.workload_with(None)
     }
 
+    /// Empty if its controller gives it none.
+    pub(super) fn template_hash(&self) -> &str {
+        let Labels { template_hash, rollout_hash, controller_hash, .. } = &self.labels;
+        [template_hash, rollout_hash, controller_hash]
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or("", |it| it)
+    }
+
     /// A static Pod runs before its mirror is made, and the mirror is owned by its Node.
     pub(super) fn is_mirror(&self) -> bool {
         self.owner_references.iter().any(|owner| owner.kind == "Node")
@@ -37,35 +44,16 @@ impl Metadata {
         if let Some(label) = own_label.or(self.labels.knative_revision.as_ref()) {
             return named(label).ok_or(Untracked::BadLabel);
         }
-        let (kind, name) = match self.owner_references.iter().find(|owner| owner.controller) {
-            Some(owner) if owner.kind == "Job" => return Err(Untracked::Job),
-            // A Node owns the mirror of each of its static Pods, which have nothing else in common.
-            Some(owner) if owner.kind != "Node" => self.top_controller(owner),
-            _ => ("pod", self.name.as_str()),
-        };
-        let whole = format!("{}.{name}", kind.to_ascii_lowercase());
-        named(&whole).or_else(|| named(&abbreviated(&whole))).ok_or(Untracked::BadLabel)
-    }
-
-    /// A ReplicaSet that another controller made has that one's name, and then the Pod's hash.
-    fn top_controller<'a>(&self, owner: &'a Owner) -> (&'a str, &'a str) {
-        let makers =
-            [("deployment", &self.labels.template_hash), ("rollout", &self.labels.rollout_hash)];
-        let maker = makers.into_iter().find_map(|(kind, hash)| {
-            Some((kind, owner.name.strip_suffix(hash.as_deref()?)?.strip_suffix('-')?))
+        let owner = self.owner_references.iter().find(|owner| owner.controller);
+        let controller = owner.map(|owner| Controller {
+            kind: &owner.kind,
+            name: &owner.name,
+            template_hash: self.labels.template_hash.as_deref(),
+            rollout_hash: self.labels.rollout_hash.as_deref(),
         });
-        maker.filter(|_| owner.kind == "ReplicaSet").unwrap_or((&owner.kind, &owner.name))
+        let name = workload::of_unlabelled_pod(&self.name, controller).ok_or(Untracked::Job)?;
+        named(&name).ok_or(Untracked::BadLabel)
     }
-}
-
-/// A valid name for one that is too long or has odd characters. The digest keeps two such apart.
-fn abbreviated(whole: &str) -> String {
-    let plain = whole.chars().filter(|c| c.is_ascii_alphanumeric() || "-.".contains(*c));
-    let kept: String =
-        plain.skip_while(|c| !c.is_ascii_alphanumeric()).take(KEPT_OF_LONG_NAME).collect();
-    let digest: String =
-        Sha256::digest(whole)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{kept}x{digest}")
 }
 
 #[cfg(test)]

@@ -203,6 +203,15 @@ impl Api {
         RevisionStateClient::new(self.channel.clone())
     }
 
+    pub(crate) fn start_times(&self) -> start_times_client::StartTimesClient<Channel> {
+        start_times_client::StartTimesClient::new(self.channel.clone())
+    }
+
+    pub(crate) async fn ranking(&self, namespace: &str, limit: i32) -> RankStartsResponse {
+        let request = RankStartsRequest { namespace: namespace.to_owned(), limit };
+        self.start_times().rank_starts(request).await.unwrap().into_inner()
+    }
+
     pub(crate) async fn register(&self, text: &str) -> Result<Vec<Registration>, Status> {
         let mut client = self.client().max_decoding_message_size(usize::MAX);
         Ok(client.register_revision(manifest(text)).await?.into_inner().registrations)
