@@ -38,7 +38,8 @@ pub(crate) struct LostNodeOptions {
     )]
     lost_nodes: ModeFlag,
 
-    /// How long a node must be silent to be lost, from 1s to 30s
+    /// How long a node must be silent to be lost, from 1s to 30s. A cut of up to half as long is
+    /// ridden out, even with packet loss
     #[arg(
         long,
         env = "READYLINE_LOST_AFTER",
@@ -48,7 +49,9 @@ pub(crate) struct LostNodeOptions {
     )]
     lost_after: Duration,
 
-    /// The most regular heartbeats a second, over all nodes, from 100 to 100000. Silent nodes get up to four times as many more
+    /// The most regular heartbeats a second, over all nodes, from 100 to 100000. Silent nodes get
+    /// up to four times as many more. At the default, each of 5000 nodes is asked every 2 s, so a
+    /// loss takes 2 to 4 s
     #[arg(
         long,
         env = "READYLINE_HEARTBEAT_BUDGET",
@@ -58,7 +61,8 @@ pub(crate) struct LostNodeOptions {
     )]
     heartbeat_budget: u32,
 
-    /// The most Pods to mark in a second
+    /// The most Pods to mark in a second. At the default, a node of 110 Pods takes about a second,
+    /// and past about 4000 lost Pods Kubernetes is first for the rest
     #[arg(long, env = "READYLINE_MARK_WRITES", value_name = "N", default_value = "100")]
     pub(crate) mark_writes: NonZeroU32,
 }

@@ -6,6 +6,9 @@
 //!
 //! Measuring reads every row, so it is done only when a sixteenth of the budget has been written.
 //! It leaves two sixteenths free, and the writes that can fill those wait until it has caught up.
+//! Of 256 MiB, that leaves 168 to Pods' data and 56 to the log. Each further replica can add an
+//! eighth until it next trims. A SQLite file reuses freed pages and does not shrink, and PostgreSQL
+//! reuses them after its autovacuum.
 
 use std::time::Duration;
 

@@ -25,7 +25,7 @@ pub struct StoreOptions {
     database_url: Option<String>,
 
     /// The most that Pods' revisions, their start-ups and the log of changes may take in the
-    /// store. Beyond it the oldest are dropped
+    /// store, 4 at least. Beyond it the oldest are dropped
     #[arg(
         long,
         env = "READYLINE_STORE_CACHE_MIB",

@@ -1,4 +1,9 @@
 //! What a handler knows of its caller.
+//!
+//! Nothing is filtered silently. A request that touches several namespaces needs the role in each,
+//! or nothing of it is stored. One that names none needs it in all, as do a tracker without
+//! `--namespace` and an xDS wildcard without a namespace. A denied xDS name gets a resource error,
+//! and the client's other names go on.
 
 use std::{
     collections::BTreeMap,

@@ -7,6 +7,9 @@
 //! ```
 //!
 //! The guard also checks the open streams every second, and ends those that have lost their right.
+//! A lost binding gives `PERMISSION_DENIED`, and a token or certificate that is not valid any more
+//! `UNAUTHENTICATED`. Such a certificate's connection is closed too, so that its client presents a
+//! new one.
 
 mod caller;
 mod guard;

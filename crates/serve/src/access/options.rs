@@ -25,17 +25,20 @@ pub(crate) struct AccessOptions {
     #[arg(requires = "tls_cert", group = "authentication")]
     pub(crate) client_ca: Option<PathBuf>,
 
-    /// Know callers by tokens for this audience, checked by the cluster that kubectl would use
+    /// Know callers by tokens for this audience, checked by the cluster that kubectl would use.
+    /// Needs create on tokenreviews. A caller with a certificate too is known by its token
     #[arg(long, env = "READYLINE_TOKEN_AUDIENCE", value_name = "NAME", help_heading = ACCESS)]
     #[arg(group = "authentication", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) token_audience: Option<String>,
 
-    /// Allow only what this file's bindings do
+    /// Allow only what this file's bindings do, even with --insecure. Needs --client-ca or
+    /// --token-audience
     #[arg(long, env = "READYLINE_ROLES", value_name = "FILE", help_heading = ACCESS)]
     #[arg(requires = "authentication")]
     pub(crate) roles: Option<PathBuf>,
 
-    /// How often a token in use is checked again
+    /// How often a token in use is checked again. A revoked one works this long, and for the API
+    /// server's own 10 s of caching
     #[arg(long, env = "READYLINE_TOKEN_REVIEW_INTERVAL", value_name = "TIME")]
     #[arg(help_heading = ACCESS, default_value = "1m", value_parser = parse_positive_time)]
     pub(crate) token_review_interval: Duration,

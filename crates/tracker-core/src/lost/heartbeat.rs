@@ -1,4 +1,6 @@
 //! One attempt to get a sign of life from a node, through the address of one of its Pods.
+//!
+//! A Pod with `hostNetwork` answers for its node even when the Pod network is broken.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

@@ -1,4 +1,11 @@
 //! Marks: setting a withdrawn Pod's Ready condition to false, as the node controller would later.
+//!
+//! Any replica may mark, without the Lease, whose holder may be on the dead node. None ever writes
+//! true, so no guard can undo a mark: only the kubelet does, within 10 s of its return.
+//!
+//! Kubernetes treats a marked Pod as any unready one. With three replicas and `minAvailable: 2`,
+//! one mark blocks the eviction of the other two. An ordered StatefulSet waits for the Pod, and
+//! `minReadySeconds` starts again. It is evicted only after its own toleration, 300 s by default.
 
 use std::{sync::Arc, time::Duration};
 

@@ -28,6 +28,7 @@ const RETRY_ROUNDS: u32 = 28;
 const LOST_INTERVAL: Duration = Duration::from_millis(250);
 /// An unanswered heartbeat holds a conntrack entry on the tracker's node for two minutes. So nodes
 /// that stay silent with no verdict, as when the tracker is cut off, get a part of the budget only.
+/// At the default budget that quarter comes to 75,000 entries.
 const LONG_SILENCE: Duration = Duration::from_secs(10);
 const BACK_OFF_FACTOR: u32 = 4;
 const RETRY_BUDGET_FACTOR: usize = 4;

@@ -2,6 +2,9 @@
 //!
 //! A Pod's own rules (`pod::nudges`) say when it is due. It then waits in the `queue` until the
 //! driver may write, and `nodes` keeps track of the kubelets on which nudges bring nothing.
+//!
+//! An exec probe with a `successThreshold` above 1 gets no nudge, since nudges would bring its
+//! passes closer together than its author asked.
 
 mod nodes;
 mod queue;

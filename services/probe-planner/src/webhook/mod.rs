@@ -2,6 +2,9 @@
 //!
 //! The API server chooses the path by the Namespace's label, so the planner needs no right in the
 //! cluster. Every failure here is an HTTP error, which the configuration tells it to ignore.
+//!
+//! The port answers anyone, since the API server presents no identity by default. It reads only the
+//! request, and neither a warning nor the log repeats the value of a header or a setting.
 
 mod review;
 
@@ -63,7 +66,8 @@ pub(crate) struct WebhookOptions {
     #[arg(long, env = "READYLINE_WEBHOOK_NOTES")]
     webhook_notes: bool,
 
-    /// A Knative feature flag that is enabled, such as multi-container-probing
+    /// A Knative feature flag that is enabled, such as multi-container-probing. An object that
+    /// needs another is not checked
     #[arg(long, env = "READYLINE_WEBHOOK_FEATURE", value_name = "NAME", value_delimiter = ',')]
     webhook_feature: Vec<String>,
 }

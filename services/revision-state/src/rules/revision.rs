@@ -170,6 +170,9 @@ fn identify(workload: &WorkloadName, mut revision: Revision) -> Result<Revision,
 
 /// Version 1 of the digest. Stored names depend on it, so any change is a new version. A field
 /// added to the model leaves the digest alone while it is unset, as protobuf then omits it.
+///
+/// It is the SHA-256 of the origin, as a 4-byte big-endian number, and then the model's protobuf
+/// bytes. The model holds no image, so a new image alone makes no new revision.
 fn digest(origin: RevisionOrigin, model: &ProbeModel) -> String {
     let origin = i32::from(origin).to_be_bytes();
     format!("{:x}", Sha256::new_with_prefix(origin).chain_update(model.encode_to_vec()).finalize())

@@ -1,4 +1,7 @@
 //! A PostgreSQL URL, whose password is never shown.
+//!
+//! It has one host. A line of a password file matches a database only if the URL names it, and the
+//! server's certificate must be X.509 v3.
 
 use std::{env, fmt, fs::File, io, net::IpAddr};
 

@@ -75,6 +75,7 @@ impl Database {
 
     async fn in_memory() -> Result<Self, sqlx::Error> {
         // In this VFS, connections share a database whose name starts with a slash.
+        // SQLite limits such a database to 1 GiB.
         let options = options(format!("/{}", uuid::Uuid::new_v4())).vfs("memdb");
         let keep_alive = options.connect().await?;
         // It has no write-ahead log, so readers could not run beside the writer anyway.

@@ -1,4 +1,9 @@
 //! Turns the backends of a Service's workload into the endpoints that its layout wants. No I/O.
+//!
+//! Every Pod that has an IP and has not finished is listed, ready or not, once for each of the
+//! Service's `ipFamilies`. `publishNotReadyAddresses` makes `ready` always true. An endpoint has a
+//! `hostname` only if its Pod's `subdomain` is the Service. A declared backend has no `targetRef`,
+//! node or zone.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -1,4 +1,6 @@
 //! Whether this tracker can write slices: for the election, the metrics and `status`.
+//!
+//! A tracker that cannot write stays ready, since the routers of the other outlets still need it.
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Mutex, time::Duration};
 

@@ -1,5 +1,8 @@
 //! What runs while this tracker holds the Lease: watches that start from fresh lists, and the
 //! workers. Dropping it stops them all.
+//!
+//! A new leader writes only what differs. Trackers may differ on early Pods, so one that has only
+//! just started withdraws those until its own probes have passed.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

@@ -56,7 +56,7 @@ pub(crate) struct SliceOptions {
     )]
     lease_holder: Option<String>,
 
-    /// How long after a writer's last renewal another may take over
+    /// How long after a writer's last renewal another may take over, from 2 to 3600
     #[arg(
         long,
         env = "READYLINE_LEASE_SECONDS",

@@ -1,4 +1,8 @@
 //! What a Service asks of the writer. No I/O.
+//!
+//! A numbered `targetPort` is written as it is. A named one is looked up, with its protocol, in the
+//! Pod's containers and native sidecars. A Service that is being deleted loses its slices at once,
+//! even while a finalizer holds it.
 
 use std::{
     collections::{BTreeMap, HashSet},

@@ -1,4 +1,8 @@
 //! Between the API's EndpointSlices and the writer's own.
+//!
+//! A slice is owned by its Service and carries its labels. Others' edits to its endpoints, ports,
+//! labels or owner are undone, and their annotations and finalizers are kept. One whose
+//! `managed-by` label is changed stops being ours, and is left alone.
 
 use std::sync::Arc;
 

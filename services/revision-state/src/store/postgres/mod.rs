@@ -1,4 +1,7 @@
 //! Opens a PostgreSQL database, which any number of replicas may share.
+//!
+//! Every write locks one row, so more replicas add availability and watchers, and not writes a
+//! second. Behind a pooler, only the pooler can notice a replica that vanishes in mid-statement.
 
 mod listen;
 mod pool;
