@@ -3,6 +3,8 @@
 //! Each retrying gate claims the rate that it would like. While the claims fit, all are granted.
 //! Otherwise the budget is split max-min fairly among namespaces, and within a namespace that asks
 //! for more than its share every interval stretches by the same factor.
+//!
+//! First attempts, and the probes that are due each period or second, make no claim.
 
 use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 

@@ -1,4 +1,13 @@
 //! The rules for a declared backend. It has no kubelet, so the tracker is its kubelet for life.
+//!
+//! Until it is first routable, failures are retried fast and spend no `failureThreshold`, and a
+//! passed gate is probed again every second while others wait. A startup probe that has passed is
+//! not sent again. Afterwards each probe keeps its own period and thresholds; the connect gate on
+//! the serving port is tried every second, and three failures withdraw the backend until it
+//! connects.
+//!
+//! Trackers share nothing. So one that restarts probes a held instance again, with a new startup
+//! allowance, and admits it if its liveness probe passes.
 
 use std::{
     collections::HashMap,

@@ -1,5 +1,7 @@
 //! What becomes of one request: it is held if need be, then sent to the next backend in turn.
 //! If none of it could be sent, it goes to another.
+//!
+//! That holds for any method. A failure after a byte was written, or on the last attempt, is a 502.
 
 use std::{error::Error, io, net::SocketAddr, time::Duration};
 

@@ -1,5 +1,5 @@
 //! Counts calls by their final status. tower-http's classifier follows a call to its trailers, and
-//! is dropped if the caller hangs up first.
+//! is dropped if the caller hangs up first. Such a call counts as `CANCELLED`.
 
 use std::{
     fmt,

@@ -1,4 +1,7 @@
 //! The log: on standard error, as text or JSON, filtered by `READYLINE_LOG`.
+//!
+//! With JSON, only a mistake in the flags is reported as plain text. A line that is written during
+//! a traced call also has `span.method` and `span.trace_id`.
 
 use std::{
     env, fmt,

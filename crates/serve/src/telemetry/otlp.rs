@@ -1,5 +1,10 @@
 //! Exports to an OTLP collector, from threads of their own. Whoever ends a span only tries to put
 //! it in a bounded queue, so a collector that is dead or slow costs telemetry and nothing else.
+//!
+//! The queue holds 2,048 spans by default, and more are dropped. `OTEL_BSP_*` and
+//! `OTEL_METRIC_EXPORT_INTERVAL` set it and the pace, and `OTEL_EXPORTER_OTLP_HEADERS` carries
+//! credentials. `OTEL_TRACES_EXPORTER=none`, `OTEL_METRICS_EXPORTER=none` and
+//! `OTEL_SDK_DISABLED=true` turn exports off, and leave `/metrics` as it is.
 
 use std::{
     env,

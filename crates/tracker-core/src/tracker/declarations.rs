@@ -10,6 +10,8 @@ impl Tracker {
     ///
     /// Routers may already be sending traffic to those of the first listing, so their workloads
     /// get no snapshot until probes have shown how each one stands.
+    /// That is when each backend past its delay has failed a probe or passed them all: 20 s later
+    /// with `successThreshold: 3` and a period of 10 s.
     pub fn handle_listing(&mut self, declarations: Vec<Declaration>, now: Time) {
         let listed: HashSet<&Uid> = declarations.iter().map(|d| &d.identity.uid).collect();
         let gone: Vec<Uid> =

@@ -2,6 +2,11 @@
 //!
 //! Afterwards timers are overdue and events wait unread, so the tracker would judge by old facts.
 //! Its sources therefore count as stale until each shows that it has caught up.
+//!
+//! News of Ready is held back during the replay, unless that has just withdrawn the Pod or its
+//! workload's last backend. Routers then hear Kubernetes' changes in their order, so a Pod that was
+//! deleted later in the pause is routable until that event is read. If only some of a workload's
+//! Pods were replaced, the others carry its traffic during the hold.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},

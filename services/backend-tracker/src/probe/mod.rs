@@ -1,6 +1,10 @@
 //! HTTP, HTTPS, TCP and gRPC probes that give the kubelet's verdict on the same server.
 //!
 //! A probe dials only the address that it is given, and keeps nothing that the backend sends.
+//!
+//! HTTP passes on a status from 200 to 399, over a new connection each time. It is HTTP/2 if TLS
+//! offers that, or with `protocol: HTTP2`. TCP passes once the connection is accepted, and sends
+//! nothing. gRPC passes on `SERVING`, in plaintext or with `mode: TLS`.
 
 mod connection;
 mod grpc;

@@ -16,9 +16,11 @@ use readyline_tracker_core::{BackendView, Detail, Failure, Outcome, Protocol};
 use crate::TrackerOptions;
 
 const PROTOCOLS: [&str; 3] = ["tcp", "http", "grpc"];
+/// `broken` is a response whose body broke off.
 const RESULTS: [&str; 6] = ["passed", "refused", "timeout", "failed", "broken", "no_socket"];
 const SOURCES: [&str; 2] = ["declared", "pod"];
 const STATES: [&str; 5] = ["starting", "early", "ready", "withdrawn", "ending"];
+/// `pod_changed` is any other cause, such as a container that stopped.
 const WITHDRAWALS: [&str; 4] = ["probe_failed", "kubelet_silent", "deleted", "pod_changed"];
 const BUDGETS: [&str; 2] = ["refused", "request"];
 

@@ -7,6 +7,8 @@ use opentelemetry::{
 
 use crate::outlet::WriteOutcome;
 
+/// A write is `stored` if the Pod has the value, even from another replica, and `gone` if the Pod
+/// was deleted or had changed.
 pub(super) const WRITE_OUTCOMES: [&str; 4] = ["stored", "gone", "refused", "failed"];
 
 /// A counter with a series for each value of one label. An alert on an increase needs the series

@@ -11,7 +11,7 @@ use crate::outlet::WriteOutcome;
 
 /// From a kubelet that acts at once to one that waits out a long period.
 const READY_SECONDS: [f64; 11] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
-/// In the order of `NudgeResponse`.
+/// In the order of `NudgeResponse`. `unclear` means that the containers had only just started.
 const EFFECTS: [&str; 3] = ["followed", "not_followed", "unclear"];
 
 pub(crate) struct NudgeMetrics {

@@ -1,4 +1,8 @@
 //! Turns what the driver reports into metrics and spans.
+//!
+//! A Pod's time to routable is recorded when it turns Ready, if it has a plan and the tracker saw
+//! its whole start; its time saved is 0 if it was not early. A declared backend's time counts from
+//! when the tracker heard of it. The delay to publish does not include the network.
 
 use std::{collections::HashMap, sync::Arc};
 

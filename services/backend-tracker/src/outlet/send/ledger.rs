@@ -1,4 +1,12 @@
 //! How the budget is divided, and how much of it is in use.
+//!
+//! Of the default 128 MiB, routers' backlogs may take 32 MiB, which is about 400,000 changes over
+//! all streams. Stalled calls are reset once 64 MiB is encoded and unwritten; a stalled router
+//! stream holds 8 to 16 KiB of that, and an xDS stream one response. From 80 MiB, messages over
+//! 4 KiB wait and large unary answers are refused, while changes and heartbeats go on up to 96 MiB.
+//!
+//! Outside the budget, each open stream costs about 5 KiB, and on Linux the kernel queues some tens
+//! of KiB for each connection.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 

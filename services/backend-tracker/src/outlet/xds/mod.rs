@@ -6,6 +6,19 @@
 //!
 //! A name is `NAMESPACE/WORKLOAD[:PORT]`. It has a Listener, a Cluster and an assignment whether or
 //! not the workload exists, so that a client can wait for its first backend.
+//!
+//! An assignment lists the primary address of each routable backend, and nothing else. A wildcard
+//! gets a Cluster for each workload that has a backend, routable or not, within the namespace that
+//! the node's metadata `namespace` names, if any. Delta xDS is `UNIMPLEMENTED`, and a request for
+//! routes, secrets or another type gets no response.
+//!
+//! A name that is malformed, or in a namespace that is not watched, is left out with an entry in
+//! `resource_errors`. A NACK is logged and counted, and the next change is sent as usual. A stream
+//! ends with `DEADLINE_EXCEEDED` if a response is not acknowledged in time, with `OUT_OF_RANGE` for
+//! too large a request, and with `RESOURCE_EXHAUSTED` past any other limit.
+//!
+//! Before the declared backends are known, a wildcard client that has Clusters and asks for no
+//! assignment gets `UNAVAILABLE` after 10 s, since any answer could delete a Cluster that it needs.
 
 mod assignments;
 mod resources;
