@@ -1,5 +1,5 @@
 # Runs the readyline that is on the PATH. A repository also holds YAML that is not a manifest, which
-# the ignored codes pass over.
+# the ignored codes pass over. If you give it `args` of your own, end them with `-f`.
 - id: readyline
   name: readyline plan
   description: Finds Kubernetes and Knative probes that cannot work

@@ -102,11 +102,14 @@ pub(crate) struct KnativeFlag {
 }
 
 impl KnativeFlag {
+    /// Allows sidecars.
     pub(crate) const MULTI_CONTAINER: Self = Self { name: "multi-container", default: true };
+    /// Allows probes on sidecars, and a liveness probe on a management port.
     pub(crate) const SIDECAR_PROBES: Self =
         Self { name: "multi-container-probing", default: false };
     pub(crate) const INIT_CONTAINERS: Self =
         Self { name: "kubernetes.podspec-init-containers", default: false };
+    /// Allows HTTP readiness probes of a server that speaks only HTTP/2.
     pub(crate) const DETECT_HTTP2: Self = Self { name: "autodetect-http2", default: false };
 
     const ALL: [Self; 4] =

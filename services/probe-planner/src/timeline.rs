@@ -2,6 +2,12 @@
 //!
 //! The kubelet's timer for a probe runs from before the container starts, so the first attempt
 //! after any moment comes between at once and a full period later. Hence every figure is a range.
+//!
+//! A slow start assumes that every attempt fails at once, and the least patient container decides.
+//! A hang assumes that every attempt times out. Readyline's figures assume that the tracker can
+//! reach the Pod. An app that is up within 2 s is passed by the kubelet's first probes, at the low
+//! end of its range, and so is a readiness probe that follows a startup probe. Warnings are
+//! guesses, and change no figure.
 
 use std::collections::HashSet;
 

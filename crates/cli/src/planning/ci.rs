@@ -27,7 +27,8 @@ fn path(diagnostic: &Diagnostic) -> &str {
     diagnostic.file.trim_start_matches("./")
 }
 
-/// A GitHub Actions workflow command that annotates the diagnostic's line.
+/// A GitHub Actions workflow command that annotates the diagnostic's line. GitHub shows the first
+/// 10 errors and 10 warnings of a step.
 pub(super) fn write_annotation(out: &mut dyn Write, diagnostic: &Diagnostic) -> io::Result<()> {
     let command = match diagnostic.severity() {
         Severity::Error => "error",

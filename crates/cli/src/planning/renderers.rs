@@ -1,4 +1,7 @@
 //! Renders overlays and charts with the user's own kustomize, kubectl and helm.
+//!
+//! None is run unless the user asks. Kustomize downloads a remote base, as it always does. Helm
+//! gets the release name `release` and the `--kubernetes-version`, and fetches no dependency.
 
 use std::{
     env, fs,

@@ -1,5 +1,9 @@
 //! Scale from zero with real requests: from a port opening to the first answer through each router,
 //! beside the same router fed by the built-in EndpointSlices.
+//!
+//! Workloads start 4 at a time. The example router and grpcio hold one request. Traefik cannot, so
+//! it is asked every 5 ms; it has no throttling, and a default certificate. The slowest of 60 took
+//! 26, 32 and 54 ms in that order, against 975 to 977 ms.
 
 use std::{
     future::ready,

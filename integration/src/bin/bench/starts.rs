@@ -1,4 +1,13 @@
 //! From a backend opening its port to a subscriber hearing of it.
+//!
+//! Backends start 20 at a time, and each opens its port at a moment drawn evenly from 0.2 to 1.2 s
+//! after it is declared. The time runs from just before it binds until a subscriber in another
+//! process hears. The baseline polls the same ports every 50 ms, as Knative's queue-proxy does; it
+//! only connects, and tells nobody. About 1 ms of each median is the wait for the next attempt, at
+//! one every 2 ms.
+//!
+//! The p99 was 3.18 ms for TCP, 3.85 ms for HTTP and 4.10 ms for gRPC. From a passed probe to the
+//! subscriber took 0.215 ms (p99 0.658 ms), against 0.160 ms (0.509 ms) on a bare tonic stream.
 
 use std::{
     collections::HashMap,

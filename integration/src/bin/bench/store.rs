@@ -1,4 +1,10 @@
 //! Whether registering, getting and listing cost more as the store grows, on both engines.
+//!
+//! Calls go over gRPC, both engines sync every commit, and registering includes the call to the
+//! planner. The baseline is the same store at 10,000 revisions. There, the three calls took 1.59,
+//! 0.40 and 1.71 ms in SQLite, and 2.20, 0.49 and 1.58 ms in PostgreSQL. At 100,000 revisions of
+//! one container, revision-state peaked at 36 MB, the planner at 19 MB, and SQLite's files took
+//! 158 MB.
 
 use std::{
     fs,

@@ -1,4 +1,9 @@
 //! Kills, pauses and cuts off real processes while clients work, and checks what the clients saw.
+//!
+//! The method follows etcd's robustness tests. A planner, two replicas of revision-state on
+//! PostgreSQL, two trackers and an API server run with a relay on each link. Meanwhile writers
+//! register and delete workloads, watchers follow the store, Pods and declared backends start and
+//! end, and routers follow both trackers. docs/faults.md has the results of 1,000 faults.
 
 mod check;
 mod clients;

@@ -1,4 +1,14 @@
 //! Any bytes, as a manifest file. The file's length picks the cluster.
+//!
+//! They go through `plan`, `render` and `--fix`. It needs cargo-fuzz and a C++ compiler, and works
+//! on stable Rust:
+//!
+//! ```sh
+//! cd services/probe-planner
+//! mkdir -p fuzz/corpus/manifest
+//! cargo fuzz run -s none manifest fuzz/corpus/manifest ../../examples tests/field/cases \
+//!     -- -max_total_time=600
+//! ```
 
 #![no_main]
 

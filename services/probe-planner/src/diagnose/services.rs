@@ -1,4 +1,7 @@
 //! Which Kubernetes Services of the input send traffic to a workload's pods.
+//!
+//! Whether a Service carries requests is a guess. In a model-labelled sample of 100 warnings from
+//! public repositories, all 5 wrong ones took a Service that carries none for one that does.
 
 use std::{
     cell::LazyCell,

@@ -1,4 +1,7 @@
 //! Makes a diagnostic's edits in a file's text, and leaves every other byte as it is.
+//!
+//! Each edited document is parsed again, and kept only if it holds exactly the old values with the
+//! edits. An edit that would lose a comment is not made.
 
 mod items;
 mod splice;

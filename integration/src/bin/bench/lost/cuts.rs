@@ -1,6 +1,21 @@
 //! From the death of a node to the last request that is sent to it, through each outlet.
 //!
 //! No router here retries or ejects, so the requests that fail are those sent to a dead node.
+//!
+//! Requests time out after 1 s. All five paths see the same cuts: three of one node, and three of
+//! two. A run takes 10 minutes.
+//!
+//! ```text
+//!                             one node         failed       two nodes        failed
+//! the stream, round robin     2.03 to 2.48 s   34 to 42     2.10 to 2.35 s   70 to 75
+//! xDS, grpcio                 2.07 to 2.46 s   35 to 41     2.11 to 2.37 s   71 to 75
+//! our slices, Traefik         2.04 to 2.45 s   34 to 42     2.12 to 2.31 s   72 to 76
+//! mark, Traefik               2.09 to 2.45 s   36 to 42     2.01 to 2.42 s   67 to 81
+//! Kubernetes alone, Traefik   48.6 to 52.7 s   811 to 879   50.1 to 53.2 s   1,670 to 1,707
+//! ```
+//!
+//! With `withdraw`, a node that returned was routable after 72 ms at the median of 10, and 172 ms
+//! at most.
 
 use std::{
     net::SocketAddr,

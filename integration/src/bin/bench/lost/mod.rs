@@ -1,4 +1,7 @@
 //! Lost nodes, under a real control plane. Each node is a network namespace behind a bridge.
+//!
+//! The node lifecycle controller runs, and a stand-in kubelet renews each Lease every 10 s. To kill
+//! a node, nftables drops its frames and its Lease is left to expire.
 
 mod cuts;
 mod load;

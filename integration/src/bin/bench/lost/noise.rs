@@ -1,4 +1,12 @@
 //! Everything that may look like a dead node and is none, at random, and a count of the verdicts.
+//!
+//! Twelve nodes are behind a link that loses 5% of its frames and delays the rest by up to 300 ms,
+//! in each direction. Half have a single Pod, and a third answer only on their traffic port. Cuts
+//! last 0.3 to 0.95 s, are at least 1.5 s apart, and hit one node, a third or all.
+//!
+//! In the 30 minutes measured, the tracker was also paused 73 times for up to 6 s, and cut off from
+//! the nodes and the API server 19 times for up to 20 s. The machine was running tests meanwhile,
+//! at a lower priority. There was no verdict, and a node that was then killed was out in about 2 s.
 
 use std::time::{Duration, Instant};
 

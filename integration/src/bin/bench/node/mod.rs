@@ -2,6 +2,10 @@
 //!
 //! The two ways differ only in the label of their Namespace. Two trackers run on this machine and
 //! not in the guest, where they would slow the kubelet that both ways depend on.
+//!
+//! The guest has two emulated CPUs and runs kubelet 1.34.3, containerd and kube-proxy, many times
+//! slower than a real node. Each app has a Service with a selector, and the default period of 10 s.
+//! A run takes 30 minutes. If the guest's kernel locks up as it boots, run it again.
 
 mod observer;
 mod rig;

@@ -1,4 +1,17 @@
 //! Rolling updates of four replicas, one at a time, under steady requests through kube-proxy.
+//!
+//! ```text
+//! The port opens after    with nudges    without
+//! 5 s                          32.2 s     61.0 s
+//! 8.3 s                        46.4 s     63.2 s
+//! 11.7 s                       59.7 s     81.4 s
+//! 15 s                         76.9 s    105.8 s
+//! ```
+//!
+//! No request failed, of 1,235 with nudges and 1,703 without. The mean misses its target. A nudge
+//! removes only the wait for the next probe, here 6 s of each Pod's 19.5 s. The rest is the app's
+//! own 10 s and over 3 s to make the Pod, so even a nudge that took no time would give less than
+//! 1.5x.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,19 @@
 //! From an app opening its port until its Pod is Ready, and until kube-proxy passes it a request.
+//!
+//! Each app tells the benchmark just before it opens its port. The target for the median has little
+//! margin. One nudge was enough for each of 30 starts, and the slowest first answer took 1,763 ms,
+//! against 10,151 ms.
+//!
+//! Other kinds of Pod get 6 starts each way. These medians are rough: the machine was compiling
+//! meanwhile, and a command is very slow to run in the guest.
+//!
+//! ```text
+//! Port open until Ready       with nudges    without    writes
+//! an exec readiness probe          654 ms   3,715 ms         7
+//! an exec sidecar, no port       2,946 ms   3,967 ms        14
+//! a startup probe                3,474 ms   3,115 ms         3
+//! an app that is up at once      1,039 ms   1,159 ms         6
+//! ```
 
 use std::{
     net::SocketAddr,

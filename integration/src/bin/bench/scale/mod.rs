@@ -2,6 +2,9 @@
 //!
 //! The API server, the backends and the subscribers all share this process's one thread, which
 //! leaves the other core to the product.
+//!
+//! The 150,000 Ready Pods are in 10,000 workloads, 100 namespaces and 5,000 nodes. A whole run
+//! takes 9 minutes.
 
 mod api;
 mod fleet;

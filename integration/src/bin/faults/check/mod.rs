@@ -1,4 +1,7 @@
 //! The promises, each a pure function of a history.
+//!
+//! A check that had nothing to examine fails. Each has been seen to catch a bug in the product,
+//! planted or real.
 
 mod agreement;
 mod pauses;
