@@ -19,6 +19,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Launcher {
     program: &'static str,
+    binaries: Option<PathBuf>,
     address: SocketAddr,
     admin: Option<SocketAddr>,
     arguments: Vec<OsString>,
@@ -53,6 +54,7 @@ impl Launcher {
     fn new(program: &'static str, arguments: &[&str]) -> Self {
         Self {
             program,
+            binaries: None,
             address: free_address(),
             admin: None,
             arguments: arguments.iter().map(OsString::from).collect(),
@@ -77,6 +79,12 @@ impl Launcher {
     /// Has it listen at `address`.
     pub fn at(&mut self, address: SocketAddr) -> &mut Self {
         self.address = address;
+        self
+    }
+
+    /// Takes its binary from `folder`, such as another release's.
+    pub fn binary_in(&mut self, folder: &Path) -> &mut Self {
+        self.binaries = Some(folder.to_owned());
         self
     }
 
@@ -161,7 +169,10 @@ impl Launcher {
 
     /// The command, for a test that expects it to end by itself.
     pub fn command(&self) -> Command {
-        let program = binary(self.program);
+        let program = self
+            .binaries
+            .as_ref()
+            .map_or_else(|| binary(self.program), |folder| folder.join(self.program));
         let mut command = match self.max_open_files {
             None => Command::new(program),
             Some(limit) => {

@@ -12,6 +12,7 @@ mod process;
 mod readyline;
 mod router;
 pub mod routers;
+mod samples;
 mod secrets;
 mod wait;
 
@@ -21,5 +22,6 @@ pub use postgres::Postgres;
 pub use process::{Finished, Process, binary, example, free_address, repository, rerun_test, run};
 pub use readyline::{Readyline, endpoint, pod};
 pub use router::Router;
+pub use samples::Terminal;
 pub use secrets::{Authority, Issued, Mount};
 pub use wait::{WAIT_TIMEOUT, eventually, eventually_within};

@@ -34,7 +34,7 @@ impl Apply {
             print::note("nothing was applied");
             return Ok(ExitCode::FAILURE);
         };
-        let (mut state, remote) = self.server.state();
+        let (mut state, remote) = self.server.state().await?;
         let response = remote.answer(state.register_revision(request).await)?;
         match self.output.output {
             Format::Json => print::json(&response)?,

@@ -106,7 +106,7 @@ pub(crate) fn parse_ip(text: &str) -> Result<IpAddr, &'static str> {
 
 impl Backend {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let (mut state, remote) = self.server.state();
+        let (mut state, remote) = self.server.state().await?;
         match self.action {
             Action::Add { target, instance, revision, ttl, output } => {
                 let request = DeclareBackendRequest {

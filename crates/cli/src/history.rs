@@ -2,14 +2,12 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use readyline_proto::{
-    WorkloadName,
-    v1::{ListStartupsRequest, ListStartupsResponse, Startup},
-};
+use readyline_proto::v1::{ListStartupsRequest, ListStartupsResponse, Startup};
 
 use crate::{
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
+    target::{self, Known, NamespaceFlag},
 };
 
 const LEGEND: &str = "Means, from when all containers ran. OBSERVED starts were not published \
@@ -21,9 +19,11 @@ const NUDGE_LEGEND: &str = "SAVED leaves out nudged starts. NUDGE TO READY is me
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  readyline history\n  readyline history default/hello -o json")]
 pub(crate) struct History {
-    /// Only this workload's
-    #[arg(value_name = "NS/NAME")]
-    workload: Option<WorkloadName>,
+    #[arg(value_name = "WORKLOAD", help = target::HELP)]
+    workload: Option<String>,
+
+    #[command(flatten)]
+    namespace: NamespaceFlag,
 
     #[command(flatten)]
     output: OutputFlag,
@@ -34,21 +34,24 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let (mut state, remote) = self.server.state();
-        let parent = self.workload.as_ref().map(WorkloadName::resource_name).unwrap_or_default();
+        let (mut state, remote) = self.server.state().await?;
+        let (workload, known) = (self.workload.as_deref(), Known::ToStore(&mut state));
+        let (parents, found) = self.namespace.parents(workload, &self.server, known).await?;
         let mut all = ListStartupsResponse::default();
-        each_page(async |page_token| {
-            let request =
-                ListStartupsRequest { parent: parent.clone(), page_size: i32::MAX, page_token };
-            let page = remote.answer(state.list_startups(request).await)?;
-            all.startups.extend(page.startups);
-            Ok(page.next_page_token)
-        })
-        .await?;
+        for parent in parents {
+            each_page(async |page_token| {
+                let request =
+                    ListStartupsRequest { parent: parent.clone(), page_size: i32::MAX, page_token };
+                let page = remote.answer(state.list_startups(request).await)?;
+                all.startups.extend(page.startups);
+                Ok(page.next_page_token)
+            })
+            .await?;
+        }
         match self.output.output {
             Format::Json => print::json(&all)?,
             Format::Text if all.startups.is_empty() => {
-                print::nothing("Pods have been seen to turn Ready", self.workload);
+                self.namespace.note_nothing("Pods have been seen to turn Ready", found.as_ref());
             }
             Format::Text => {
                 // Names sort by revision, so each revision's start-ups are together.

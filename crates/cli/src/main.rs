@@ -2,17 +2,23 @@
 
 mod apply;
 mod backend;
+mod causes;
 mod changes;
+mod check;
+mod cluster;
 mod demo;
 mod explicit_flags;
 mod history;
+mod install;
 mod nodes;
 mod output;
 mod planning;
 mod print;
 mod remote;
 mod revisions;
+mod starts;
 mod status;
+mod target;
 mod up;
 mod watch;
 mod why;
@@ -41,8 +47,10 @@ Examples:
   readyline demo
   readyline plan -f app.yaml
   readyline up -f app.yaml --backend 127.0.0.1
+  readyline check
+  readyline why deploy/web -n shop --kube
 
-Exit status: 0 fine; 1 an error diagnostic, or `wait` timed out; 2 the command could not run.";
+Exit status: 0 fine; 1 an error diagnostic, a failed check, or `wait` timed out; 2 the command could not run.";
 
 /// Tells routers within milliseconds that a backend can take traffic, and never too soon.
 #[derive(Parser)]
@@ -56,6 +64,9 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Planning(planning::Command),
+    Install(install::Install),
+    Check(check::Check),
+    Uninstall(install::Uninstall),
     Up(Box<up::Up>),
     Apply(apply::Apply),
     Revisions(revisions::Revisions),
@@ -64,6 +75,7 @@ enum Command {
     Wait(watch::Wait),
     Why(why::Why),
     Status(status::Status),
+    Starts(starts::Starts),
     History(history::History),
     XdsBootstrap(xds_bootstrap::XdsBootstrap),
     /// Start Readyline and a slow sample backend, and show how soon it turns routable
@@ -79,13 +91,17 @@ enum Command {
 
 /// The image has this one binary, and a link to it under the name of each service.
 fn main() -> ExitCode {
-    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
-    match program.file_name().and_then(|name| name.to_str()) {
+    match program_name().as_deref() {
         Some("probe-planner") => readyline_probe_planner::main(),
         Some("revision-state") => readyline_revision_state::main(),
         Some("backend-tracker") => readyline_backend_tracker::main(),
         _ => run_command(),
     }
+}
+
+/// The name that this program was run under.
+fn program_name() -> Option<String> {
+    Some(PathBuf::from(env::args_os().next()?).file_name()?.to_str()?.to_owned())
 }
 
 fn run_command() -> ExitCode {
@@ -102,6 +118,10 @@ fn run_command() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Planning(command) => command.run(),
+        Command::Install(install) => install.run(),
+        Command::Check(check) => block_on(check.run()),
+        Command::Uninstall(uninstall) => block_on(uninstall.run()),
+        Command::Starts(starts) => block_on(starts.run()),
         Command::Up(up) => block_on(up.run()),
         Command::Apply(apply) => block_on(apply.run()),
         Command::Revisions(revisions) => block_on(revisions.run()),

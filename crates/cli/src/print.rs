@@ -43,6 +43,12 @@ pub(crate) fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", escape::text(&text.to_string()))
 }
 
+/// Text on standard output, folded to fit a narrow terminal.
+pub(crate) fn paragraph(indent: &str, text: &str) -> io::Result<()> {
+    let options = textwrap::Options::new(80).initial_indent(indent).subsequent_indent(indent);
+    textwrap::wrap(text, options).into_iter().try_for_each(line)
+}
+
 /// A line on standard error, which is not worth failing for.
 pub(crate) fn note(text: impl Display) {
     if readyline_serve::telemetry::logs_are_json() {

@@ -10,6 +10,7 @@ use readyline_proto::{
 use crate::{
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
+    target::{self, Known, NamespaceFlag},
 };
 
 /// List stored revisions, or delete one
@@ -21,9 +22,11 @@ pub(crate) struct Revisions {
     #[command(subcommand)]
     action: Option<Action>,
 
-    /// Only this workload's
-    #[arg(value_name = "NS/NAME")]
-    workload: Option<WorkloadName>,
+    #[arg(value_name = "WORKLOAD", help = target::HELP)]
+    workload: Option<String>,
+
+    #[command(flatten)]
+    namespace: NamespaceFlag,
 
     #[command(flatten)]
     output: OutputFlag,
@@ -50,7 +53,7 @@ enum Action {
 
 impl Revisions {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let (mut state, remote) = self.server.state();
+        let (mut state, remote) = self.server.state().await?;
         if let Some(Action::Delete { workload, revision, force }) = self.action {
             let request = DeleteRevisionRequest { name: workload.revision_name(&revision), force };
             remote.answer(state.delete_revision(request).await)?;
@@ -58,20 +61,26 @@ impl Revisions {
             return Ok(ExitCode::SUCCESS);
         }
 
-        let parent = self.workload.as_ref().map(WorkloadName::resource_name).unwrap_or_default();
+        let (workload, known) = (self.workload.as_deref(), Known::ToStore(&mut state));
+        let (parents, found) = self.namespace.parents(workload, &self.server, known).await?;
         let mut all = ListRevisionsResponse::default();
-        each_page(async |page_token| {
-            let request =
-                ListRevisionsRequest { parent: parent.clone(), page_size: i32::MAX, page_token };
-            let page = remote.answer(state.list_revisions(request).await)?;
-            all.revisions.extend(page.revisions);
-            Ok(page.next_page_token)
-        })
-        .await?;
+        for parent in parents {
+            each_page(async |page_token| {
+                let request = ListRevisionsRequest {
+                    parent: parent.clone(),
+                    page_size: i32::MAX,
+                    page_token,
+                };
+                let page = remote.answer(state.list_revisions(request).await)?;
+                all.revisions.extend(page.revisions);
+                Ok(page.next_page_token)
+            })
+            .await?;
+        }
         match self.output.output {
             Format::Json => print::json(&all)?,
             Format::Text if all.revisions.is_empty() => {
-                print::nothing("revisions", self.workload);
+                self.namespace.note_nothing("revisions", found.as_ref());
             }
             Format::Text => {
                 let header = ["WORKLOAD", "REVISION", "KIND", "PORT", "EARLY ROUTING", "APPLIED"];

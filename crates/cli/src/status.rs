@@ -10,7 +10,7 @@ use readyline_proto::{
 use crate::{
     nodes::print_nodes,
     print::{self, Format, OutputFlag},
-    remote::{ServerFlags, each_page},
+    remote::{Remote, ServerFlags, each_page},
     watch::STALE,
 };
 
@@ -31,24 +31,8 @@ pub(crate) struct Status {
 
 impl Status {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let (mut tracker, remote) = self.server.tracker();
-        let (namespace, mut all) =
-            (self.namespace.unwrap_or_default(), ListWorkloadsResponse::default());
-        each_page(async |page_token| {
-            let request = ListWorkloadsRequest {
-                namespace: namespace.clone(),
-                page_size: i32::MAX,
-                page_token,
-            };
-            let page = remote.answer(tracker.list_workloads(request).await)?;
-            all.workloads.extend(page.workloads);
-            (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
-            (all.nudging, all.nodes_ignoring_nudges) = (page.nudging, page.nodes_ignoring_nudges);
-            (all.problems, all.problem_count) = (page.problems, page.problem_count);
-            all.lost_nodes = all.lost_nodes.take().or(page.lost_nodes);
-            Ok(page.next_page_token)
-        })
-        .await?;
+        let namespace = self.namespace.unwrap_or_default();
+        let all = list_workloads(&self.server.tracker().await?, &namespace).await?;
         if all.stale {
             print::note(format_args!("warning: {STALE}; {}", all.stale_reason));
         }
@@ -78,6 +62,30 @@ impl Status {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Every page, as one. An empty `namespace` means all.
+pub(crate) async fn list_workloads(
+    remote: &Remote,
+    namespace: &str,
+) -> anyhow::Result<ListWorkloadsResponse> {
+    let (mut tracker, mut all) = (remote.tracker_client(), ListWorkloadsResponse::default());
+    each_page(async |page_token| {
+        let request = ListWorkloadsRequest {
+            namespace: namespace.to_owned(),
+            page_size: i32::MAX,
+            page_token,
+        };
+        let page = remote.answer(tracker.list_workloads(request).await)?;
+        all.workloads.extend(page.workloads);
+        (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
+        (all.nudging, all.nodes_ignoring_nudges) = (page.nudging, page.nodes_ignoring_nudges);
+        (all.problems, all.problem_count) = (page.problems, page.problem_count);
+        all.lost_nodes = all.lost_nodes.take().or(page.lost_nodes);
+        Ok(page.next_page_token)
+    })
+    .await?;
+    Ok(all)
 }
 
 fn print_problems(all: &ListWorkloadsResponse) -> anyhow::Result<()> {

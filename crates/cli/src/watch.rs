@@ -3,13 +3,15 @@
 use std::{process::ExitCode, time::Duration};
 
 use readyline_client::{Backend, Scope, Subscription, Update};
-use readyline_proto::{WorkloadName, parse_namespace};
 
 use crate::{
     changes::{Printer, dial_address},
     print::{self, OutputFlag},
     remote::{Remote, ServerFlags},
+    target::{self, Known, NamespaceFlag, Pattern},
 };
+
+const HINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Print each backend, then each change, as routers hear of them
 #[derive(clap::Args)]
@@ -17,13 +19,11 @@ use crate::{
     after_help = "Examples:\n  readyline watch default/hello\n  readyline watch -n shop -o json"
 )]
 pub(crate) struct Watch {
-    /// The workload [default: all]
-    #[arg(value_name = "NS/NAME")]
-    workload: Option<WorkloadName>,
+    #[arg(value_name = "WORKLOAD", help = target::HELP)]
+    workload: Option<String>,
 
-    /// Every workload of this namespace
-    #[arg(short, long, conflicts_with = "workload", value_parser = parse_namespace)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    namespace: NamespaceFlag,
 
     #[command(flatten)]
     output: OutputFlag,
@@ -36,9 +36,11 @@ pub(crate) struct Watch {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  readyline wait default/hello --timeout 5s")]
 pub(crate) struct Wait {
-    /// The workload
-    #[arg(value_name = "NS/NAME")]
-    workload: WorkloadName,
+    #[arg(value_name = "WORKLOAD", help = target::HELP)]
+    workload: String,
+
+    #[command(flatten)]
+    namespace: NamespaceFlag,
 
     /// Give up after this long, with exit status 1
     #[arg(long, value_name = "TIME", default_value = "30s")]
@@ -50,15 +52,20 @@ pub(crate) struct Wait {
 
 impl Watch {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let scope = match (self.workload, self.namespace) {
-            (Some(workload), _) => Scope::Workload(workload),
-            (None, Some(namespace)) => Scope::Namespace(namespace),
-            (None, None) => Scope::Everything,
+        let mut subscriber = match &self.workload {
+            Some(name) => {
+                let pattern = self.namespace.pattern(name, &self.server).await?;
+                Subscriber::matching(self.server.tracker().await?, pattern)?
+            }
+            None => {
+                let scope = self.namespace.namespace.map_or(Scope::Everything, Scope::Namespace);
+                Subscriber::new(self.server.tracker().await?, scope)?
+            }
         };
-        let mut subscriber = Subscriber::new(self.server.tracker().1, scope)?;
         let mut changed = subscriber.next().await?;
         if changed.is_empty() {
             print::note("no backends yet");
+            subscriber.note_nearest().await;
         }
         let mut printer = Printer::new(self.output.output);
         loop {
@@ -70,9 +77,9 @@ impl Watch {
 
 impl Wait {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { workload, timeout, server } = self;
-        let mut subscriber =
-            Subscriber::new(server.tracker().1, Scope::Workload(workload.clone()))?;
+        let Self { workload, namespace, timeout, server } = self;
+        let workload = namespace.pattern(&workload, &server).await?;
+        let mut subscriber = Subscriber::matching(server.tracker().await?, workload.clone())?;
         subscriber.quiet = true;
         if let Ok(backend) =
             tokio::time::timeout(Duration::from(timeout), subscriber.routable()).await
@@ -80,7 +87,9 @@ impl Wait {
             print::line(dial_address(&backend?))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let cause = match (&subscriber.last_error, subscriber.subscription.backends().next()) {
+        let first = subscriber.subscription.backends().find(|one| subscriber.wants(one));
+        let is_unknown = subscriber.last_error.is_none() && first.is_none();
+        let cause = match (&subscriber.last_error, first) {
             (Some(last_error), _) => last_error.clone(),
             (None, Some(backend)) => format!("{}: {}", backend.name, backend.message),
             (None, None) if subscriber.subscription.is_stale() => {
@@ -89,6 +98,9 @@ impl Wait {
             (None, None) => "it has no backends".to_owned(),
         };
         print::note(format_args!("error: {workload} is not routable after {timeout}: {cause}"));
+        if is_unknown {
+            subscriber.note_nearest().await;
+        }
         Ok(ExitCode::FAILURE)
     }
 }
@@ -97,6 +109,8 @@ impl Wait {
 pub(crate) struct Subscriber {
     subscription: Subscription,
     remote: Remote,
+    /// The workloads that are wanted, if the user named any.
+    pattern: Option<Pattern>,
     /// Why there is no stream.
     last_error: Option<String>,
     /// Says nothing on standard error.
@@ -109,7 +123,35 @@ impl Subscriber {
     }
 
     pub(crate) fn of(subscription: Subscription, remote: Remote) -> Self {
-        Self { subscription, remote, last_error: None, quiet: false }
+        Self { subscription, remote, pattern: None, last_error: None, quiet: false }
+    }
+
+    /// A name that may cover workloads yet to come needs the stream of its whole namespace.
+    fn matching(remote: Remote, pattern: Pattern) -> anyhow::Result<Self> {
+        let scope = pattern
+            .only()
+            .map_or_else(|| Scope::Namespace(pattern.namespace.clone()), Scope::Workload);
+        Ok(Self { pattern: Some(pattern), ..Self::new(remote, scope)? })
+    }
+
+    fn wants(&self, backend: &Backend) -> bool {
+        let name = backend.workload.split_once('/').map_or("", |(_, name)| name);
+        self.pattern.as_ref().is_none_or(|pattern| pattern.covers(name))
+    }
+
+    /// Only a hint, so it must not hold the command up.
+    async fn note_nearest(&self) {
+        let (Some(pattern), mut tracker) = (&self.pattern, self.remote.tracker_client()) else {
+            return;
+        };
+        let mut known = Known::ToTracker(&mut tracker);
+        let suggestion = async {
+            let nearby = known.workloads(&pattern.namespace).await.ok()?;
+            known.suggestion(pattern, &nearby).await
+        };
+        if let Ok(Some(suggestion)) = tokio::time::timeout(HINT_TIMEOUT, suggestion).await {
+            print::note(suggestion);
+        }
     }
 
     /// The next backends to be new, changed or gone. Empty for a snapshot that changes nothing.
@@ -117,7 +159,8 @@ impl Subscriber {
         loop {
             let update = self.subscription.next().await;
             match update.map_err(|refused| self.remote.failure(refused.status()))? {
-                Update::Changed(changed) => {
+                Update::Changed(mut changed) => {
+                    changed.retain(|backend| self.wants(backend));
                     if self.last_error.take().is_some() {
                         self.note("connected");
                     }

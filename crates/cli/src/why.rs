@@ -2,29 +2,37 @@
 
 use std::process::ExitCode;
 
-use readyline_proto::{
-    WorkloadName,
-    v1::{
-        BackendExplanation, BackendSource, ExplainWorkloadRequest, ExplainWorkloadResponse,
-        GateKind, GateState, GateStatus, Judge,
-    },
+use readyline_proto::v1::{
+    BackendExplanation, BackendSource, ExplainWorkloadRequest, ExplainWorkloadResponse, GateKind,
+    GateState, GateStatus, Judge, Reason,
 };
 
 use crate::{
+    causes::{add_warnings, print_cause},
     changes::name_and_address,
     nodes::state_in_words,
     print::{self, Format, OutputFlag},
     remote::{ServerFlags, each_page},
+    target::{self, Found, Known, NamespaceFlag},
     watch::STALE,
 };
 
+const NOT_TRACKED: &str = "It is scaled to zero, or not tracked; `readyline status` lists what is. \
+    A Pod is tracked for its label readyline.dev/workload, for its Namespace's label \
+    readyline.dev/track=true (with --pods namespaces), or with --pods all. A Job's Pods are left \
+    out. Other backends need `readyline apply` and `readyline backend add`.";
+
 /// Show why each backend of a workload is, or is not, routable
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  readyline why default/hello")]
+#[command(
+    after_help = "Examples:\n  readyline why default/hello\n  readyline why deploy/web -n shop --kube"
+)]
 pub(crate) struct Why {
-    /// The workload
-    #[arg(value_name = "NS/NAME")]
-    workload: WorkloadName,
+    #[arg(value_name = "WORKLOAD", help = target::HELP)]
+    workload: String,
+
+    #[command(flatten)]
+    namespace: NamespaceFlag,
 
     #[command(flatten)]
     output: OutputFlag,
@@ -35,56 +43,80 @@ pub(crate) struct Why {
 
 impl Why {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let (mut tracker, remote) = self.server.tracker();
-        let workload = self.workload.to_string();
+        let remote = self.server.tracker().await?;
+        let mut tracker = remote.tracker_client();
+        let found = self
+            .namespace
+            .find(&self.workload, &self.server, Known::ToTracker(&mut tracker))
+            .await?;
         let mut all = ExplainWorkloadResponse::default();
-        each_page(async |page_token| {
-            let request =
-                ExplainWorkloadRequest { workload: workload.clone(), page_size: 0, page_token };
-            let page = remote.answer(tracker.explain_workload(request).await)?;
-            all.backends.extend(page.backends);
-            (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
-            Ok(page.next_page_token)
-        })
-        .await?;
+        for workload in &found.workloads {
+            each_page(async |page_token| {
+                let request = ExplainWorkloadRequest {
+                    workload: workload.to_string(),
+                    page_size: 0,
+                    page_token,
+                };
+                let page = remote.answer(tracker.explain_workload(request).await)?;
+                all.backends.extend(page.backends);
+                (all.stale, all.stale_reason) = (page.stale, page.stale_reason);
+                Ok(page.next_page_token)
+            })
+            .await?;
+        }
+        if let Some(cluster) = self.server.cluster().await? {
+            add_warnings(cluster, &found.pattern.namespace, &mut all.backends).await;
+        }
         match self.output.output {
             Format::Json => print::json(&all)?,
-            Format::Text => print_workload(&self.workload, all)?,
+            Format::Text => print_workloads(&found, all)?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn print_workload(workload: &WorkloadName, mut all: ExplainWorkloadResponse) -> anyhow::Result<()> {
-    let is_ready = |one: &BackendExplanation| one.backend.as_ref().is_some_and(|b| b.ready());
-    let (routable, total) =
-        (all.backends.iter().filter(|b| is_ready(b)).count(), all.backends.len());
-    if total == 0 {
-        print::line(format_args!(
-            "{workload} has no backends. `readyline status` lists the workloads that have. Pods \
-             need a tracker with --kubernetes, and the label readyline.dev/workload. With --pods \
-             namespaces their Namespace's label readyline.dev/track=true will do, and with --pods \
-             all they need none; they are then named as in deployment.web, and a Job's are left \
-             out. Other backends need `readyline apply` and `readyline backend add`."
-        ))?;
-    } else {
-        print::line(format_args!("{workload}: {routable} of {total} routable"))?;
-    }
+fn print_workloads(found: &Found, mut all: ExplainWorkloadResponse) -> anyhow::Result<()> {
     if all.stale {
         print::line(format_args!("warning: {STALE}; {}", all.stale_reason))?;
     }
+    let is_ready = |one: &BackendExplanation| one.backend.as_ref().is_some_and(|b| b.ready());
     all.backends
         .sort_by_cached_key(|one| (is_ready(one), one.backend.as_ref().map(|b| b.name.clone())));
-    all.backends.into_iter().try_for_each(print_backend)
+    for (index, workload) in found.workloads.iter().map(ToString::to_string).enumerate() {
+        let is_own = |one: &mut BackendExplanation| {
+            one.backend.as_ref().is_some_and(|b| b.workload == workload)
+        };
+        let own: Vec<BackendExplanation> = all.backends.extract_if(.., is_own).collect();
+        if index > 0 {
+            print::line("")?;
+        }
+        if own.is_empty() {
+            print::line(format_args!("{workload} has no backends."))?;
+            print::paragraph("", found.suggestion.as_deref().unwrap_or(NOT_TRACKED))?;
+        } else {
+            let routable = own.iter().filter(|one| is_ready(one)).count();
+            print::line(format_args!("{workload}: {routable} of {} routable", own.len()))?;
+        }
+        own.into_iter().try_for_each(print_backend)?;
+    }
+    Ok(())
 }
 
 fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
-    let BackendExplanation { backend, gates, blocking_gate, instance, nudge, node } = explanation;
+    let BackendExplanation { backend, gates, blocking_gate, instance, nudge, node, cause } =
+        explanation;
     let backend = backend.unwrap_or_default();
     let is_declared = backend.source() == BackendSource::Declared;
     let state = if backend.ready() { "routable" } else { "not routable" };
     print::line("")?;
     print::line(format_args!("{} is {state}: {}", name_and_address(&backend), backend.message))?;
+    if let Some(cause) = &cause {
+        print_cause(&backend, cause)?;
+        // Nothing is probed until its containers run, so its gates would say nothing more.
+        if matches!(backend.reason(), Reason::AwaitingAddress | Reason::ContainerNotRunning) {
+            return Ok(());
+        }
+    }
     for warning in &backend.warnings {
         print::line(format_args!("  warning: {warning}"))?;
     }

@@ -57,7 +57,7 @@ impl XdsBootstrap {
     }
 
     fn for_grpc(&self, credentials: &XdsCredentials) -> anyhow::Result<Value> {
-        let tracker = self.server.tracker_address().to_string();
+        let tracker = self.server.tracker_address()?;
         // Trust lets the tracker set each call's `:authority`.
         let features = ["xds_v3", "trusted_xds_server"];
         let mut server = json!({"server_uri": tracker, "server_features": features});
@@ -73,7 +73,7 @@ impl XdsBootstrap {
         if let Some(namespace) = namespace {
             node["metadata"] = json!({"namespace": namespace});
         }
-        let tracker = self.server.tracker_address().to_string();
+        let tracker = self.server.tracker_address()?;
         let (service, cluster) = match credentials.envoy_service_with_token(&tracker) {
             Some(service) => (service, None),
             None => (
@@ -105,7 +105,8 @@ fn tracker_cluster(tracker: &Uri, credentials: &XdsCredentials) -> anyhow::Resul
     const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
     let host = tracker.host().unwrap_or_default().trim_matches(['[', ']']);
     let address = json!({"socket_address": {"address": host, "port_value": tracker.port_u16()}});
-    // Without pings, Envoy would keep its last endpoints for ever behind a dead connection.
+    // Without pings, Envoy would keep its last endpoints for ever behind a dead connection. With
+    // these, it leaves a dead tracker within about 15 s.
     let http2 = json!({"connection_keepalive": {"interval": "10s", "timeout": "5s"}});
     let mut cluster = json!({
         "name": TRACKER_CLUSTER,

@@ -10,3 +10,7 @@ pub const ISTIO_DATAPLANE_MODE: &str = "istio.io/dataplane-mode";
 pub const TRACK: &str = "readyline.dev/track";
 /// The label selector of the Namespaces in which every Pod is tracked.
 pub const TRACKED_NAMESPACES_SELECTOR: &str = "readyline.dev/track=true";
+/// On an EndpointSlice: who writes it.
+pub const SLICE_MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
+/// The value of [`SLICE_MANAGER`] on the slices that a tracker writes.
+pub const OUR_SLICE_MANAGER: &str = "readyline.dev";

@@ -35,7 +35,7 @@ pub struct ServerAddressError;
 pub struct DialOptions {
     /// Dial with TLS, and trust the system's roots. The next three flags imply TLS
     #[arg(long, global = true, env = "READYLINE_TLS")]
-    tls: bool,
+    pub tls: bool,
 
     /// Trust only the certificates in this PEM file when dialling
     #[arg(long, global = true, env = "READYLINE_SERVER_CA", value_name = "FILE")]

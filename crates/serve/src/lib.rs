@@ -28,7 +28,7 @@ pub mod telemetry;
 mod tls;
 
 pub use accept::ConnectionHandle;
-pub use access::{Caller, Permits, Quota};
+pub use access::{Caller, Permits, Quota, check_roles};
 pub use cidrs::DeclaredCidrs;
 pub use dial::{Channel, DialOptions, ServerAddress, ServerAddressError};
 pub use drain::Drain;

@@ -3,6 +3,10 @@ bindings:
   - role: tracker
     namespaces: ["*"]
     serviceAccounts: [readyline/backend-tracker, readyline/revision-state]
+  # For `readyline --kube`. The account exists only with the component cli.
+  - role: reader
+    namespaces: ["*"]
+    serviceAccounts: [readyline/cli]
   # Add your routers and pipelines:
   # - role: reader
   #   namespaces: [shop]

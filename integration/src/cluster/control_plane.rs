@@ -125,6 +125,11 @@ impl ControlPlane {
         self.api_address
     }
 
+    /// For the API server's next start.
+    pub fn add_api_flags(&mut self, flags: &str) {
+        self.api_flags += &format!(" {flags}");
+    }
+
     /// Starts the API server, always at the same address, and waits until it is ready.
     pub async fn start_api_server(&mut self) {
         let (ip, port, etcd) = (self.api_address.ip(), self.api_address.port(), self.etcd_address);

@@ -1,31 +1,24 @@
 //! The manifests in `deploy/`, so that they cannot drift from the binaries or the API server.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    fs,
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, PodSpec, Secret, Service, Volume},
-};
-use kube::{Api, ResourceExt, api::ListParams};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{Api, api::ListParams};
 use readyline_client::{Credentials, LiveView, Scope, Subscription};
 use readyline_integration::{
     Authority, Postgres, Process, Readyline, WAIT_TIMEOUT, binary,
-    cluster::{Cluster, Target, copy_of_deploy, kustomize, workload_pod},
-    eventually, free_address, repository, run,
+    cluster::{Cluster, copy_of_deploy, kustomize, workload_pod},
+    eventually, repository, run,
 };
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::{process::Command, time::timeout};
 
-use crate::{OPEN, SLOW_PERIOD, WEB, open_and_see_routed_early, switched_app};
-
-const NAMESPACE: &str = "readyline";
-const SERVICES: [&str; 3] = ["probe-planner", "revision-state", "backend-tracker"];
+use crate::{
+    OPEN, SLOW_PERIOD, WEB,
+    installed::{Installed, NAMESPACE, SERVICES, apply_secret},
+    open_and_see_routed_early, switched_app,
+};
 
 /// A copy of `deploy/` with more overlays: the manual's two, the base with Knative, and production
 /// with the webhook.
@@ -108,121 +101,6 @@ async fn only_the_tracker_has_rights_and_only_to_list_and_watch_pods() {
     }
 }
 
-/// The services as their stored Deployments describe them, each on an address of its own.
-struct Installed<'a> {
-    cluster: &'a Cluster,
-    pods_by_name: HashMap<String, (IpAddr, PodSpec)>,
-    /// What is replaced in arguments: each Service's `NAME:PORT`, by where it leads.
-    addresses_by_service: HashMap<String, SocketAddr>,
-    volumes: TempDir,
-}
-
-impl<'a> Installed<'a> {
-    async fn read(cluster: &'a Cluster) -> Self {
-        let (client, all) = (&cluster.client, ListParams::default());
-        let deployments = Api::<Deployment>::namespaced(client.clone(), NAMESPACE).list(&all).await;
-        let services = Api::<Service>::namespaced(client.clone(), NAMESPACE).list(&all).await;
-        let (services, mut pods_by_name, mut addresses_by_service) =
-            (services.unwrap(), HashMap::new(), HashMap::new());
-        for deployment in deployments.unwrap() {
-            let (name, ip) = (deployment.name_any(), free_address().ip());
-            let template = deployment.spec.template;
-            let (labels, pod) =
-                (template.metadata.unwrap().labels.unwrap(), template.spec.unwrap());
-            for service in &services {
-                let spec = service.spec.as_ref().unwrap();
-                if spec.selector.iter().flatten().all(|(k, v)| labels.get(k) == Some(v)) {
-                    let port = &spec.ports.as_ref().unwrap()[0];
-                    let address = target(ip, &pod).address(port.target_port.as_ref().unwrap());
-                    let service = format!("{}:{}", service.name_any(), port.port);
-                    addresses_by_service.insert(service, address.unwrap());
-                }
-            }
-            pods_by_name.insert(name, (ip, pod));
-        }
-        Self { cluster, pods_by_name, addresses_by_service, volumes: tempfile::tempdir().unwrap() }
-    }
-
-    async fn secret(&self, name: &str) -> BTreeMap<String, String> {
-        let secrets = Api::<Secret>::namespaced(self.cluster.client.clone(), NAMESPACE);
-        let data = secrets.get(name).await.unwrap().data.into_iter().flatten();
-        data.map(|(key, bytes)| (key, String::from_utf8(bytes.0).unwrap())).collect()
-    }
-
-    /// What the kubelet would put in a volume of a Pod that runs as `account`.
-    async fn files(&self, volume: &Volume, account: &str) -> BTreeMap<String, String> {
-        if let Some(secret) = &volume.secret {
-            return self.secret(secret.secret_name.as_ref().unwrap()).await;
-        }
-        if let Some(map) = &volume.config_map {
-            let maps = Api::<ConfigMap>::namespaced(self.cluster.client.clone(), NAMESPACE);
-            return maps.get(&map.name).await.unwrap().data.unwrap();
-        }
-        let sources = volume.projected.iter().flat_map(|projected| &projected.sources).flatten();
-        let mut files = BTreeMap::new();
-        for token in sources.filter_map(|source| source.service_account_token.as_ref()) {
-            let audience = token.audience.as_ref().unwrap();
-            let line = format!("create token -n {NAMESPACE} {account} --audience {audience}");
-            files.insert(token.path.clone(), self.cluster.kubectl(&line).await.ok());
-        }
-        files
-    }
-
-    /// Starts one, and waits until its own probes pass.
-    async fn start(&self, name: &str) -> Process {
-        let (ip, pod) = &self.pods_by_name[name];
-        let container = &pod.containers[0];
-        let mut words = container.command.iter().chain(&container.args).flatten();
-        let mut command = Command::new(binary(words.next().unwrap()));
-        let (account, volumes) =
-            (pod.service_account_name.as_ref().unwrap(), self.volumes.path().join(name));
-        for volume in pod.volumes.iter().flatten() {
-            let folder = volumes.join(&volume.name);
-            fs::create_dir_all(&folder).unwrap();
-            for (file, text) in self.files(volume, account).await {
-                fs::write(folder.join(file), text).unwrap();
-            }
-        }
-        for word in words {
-            let mut word = word.replace("0.0.0.0", &ip.to_string());
-            for (service, address) in &self.addresses_by_service {
-                word = word.replace(&format!("={service}"), &format!("={address}"));
-            }
-            for mount in container.volume_mounts.iter().flatten() {
-                if let Some((flag, rest)) = word.split_once(&format!("={}", mount.mount_path)) {
-                    word = format!("{flag}={}{rest}", volumes.join(&mount.name).display());
-                }
-            }
-            command.arg(word);
-        }
-        let mounts = format!("get sa -n {NAMESPACE} {account} -o json");
-        command.env_clear();
-        for variable in container.env.iter().flatten() {
-            if let Some(from) =
-                variable.value_from.as_ref().and_then(|from| from.secret_key_ref.as_ref())
-            {
-                command.env(&variable.name, &self.secret(&from.name).await[&from.key]);
-            }
-        }
-        if self.cluster.kubectl(&mounts).await.json()["automountServiceAccountToken"] != false {
-            command.env("KUBECONFIG", self.cluster.kubeconfig_for(NAMESPACE, account).await);
-        }
-
-        let (process, target) = (Process::spawn(&mut command), target(*ip, pod));
-        let probes =
-            [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
-        for probe in probes.into_iter().flatten() {
-            eventually(&format!("{name} passes {probe:?}"), async || target.passes(probe).await)
-                .await;
-        }
-        process
-    }
-}
-
-fn target(ip: IpAddr, pod: &PodSpec) -> Target {
-    Target { ip, ports: pod.containers[0].ports.clone().unwrap(), folder: PathBuf::new() }
-}
-
 #[tokio::test]
 #[ignore = "needs etcd and the Kubernetes control plane on PATH"]
 async fn the_manifests_own_arguments_and_tokens_route_a_pod_early() {
@@ -251,19 +129,13 @@ async fn the_production_overlay_routes_a_pod_early_for_a_router_with_a_token_and
     assert!(!manifests.contains("--insecure") && !manifests.contains("ersistentVolumeClaim"));
     cluster.apply(manifests).await;
     let (installed, authority) = (Installed::read(&cluster).await, Authority::default());
-    let secret = async |name: &str, data| {
-        let metadata = json!({"name": name, "namespace": NAMESPACE});
-        let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
-        cluster.apply(secret).await;
-    };
     let postgres = Postgres::start().await;
-    secret("readyline-database", json!({"url": postgres.url()})).await;
+    apply_secret(&cluster, "readyline-database", json!({"url": postgres.url()})).await;
     let mut processes: Vec<Process> = Vec::new();
     for name in SERVICES {
-        let issued = authority.issue(&[&installed.pods_by_name[name].0.to_string()], None);
+        let issued = authority.issue(&[&installed.ip(name).to_string()], None);
         let data = json!({"tls.crt": issued.certificate, "tls.key": issued.key, "ca.crt": authority.pem()});
-        secret(&format!("{name}-tls"), data).await;
+        apply_secret(&cluster, &format!("{name}-tls"), data).await;
         processes.push(installed.start(name).await);
     }
 

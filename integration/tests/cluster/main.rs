@@ -4,9 +4,13 @@
 //! probes are paused while the test looks at what the tracker does on its own.
 
 mod access;
+mod check;
 mod deploy;
 mod harness;
+mod install;
+mod installed;
 mod isolation;
+mod kube;
 mod lost_nodes;
 mod mutator;
 mod nudges;
@@ -14,6 +18,7 @@ mod odd_objects;
 mod outages;
 mod outlets;
 mod pods;
+mod samples;
 mod scenarios;
 mod slices;
 mod slices_lease;

@@ -3,6 +3,8 @@
 //! Booting it takes minutes, so one test runs every scene in turn. None has a stopwatch: the
 //! kubelet's period is a minute, and each app opens its port just after a probe.
 
+mod manual;
+
 use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::Event;
@@ -21,10 +23,13 @@ use serde_json::{Value, json};
 
 /// The namespace of the tracker that nudges. The other tracker has `default`.
 const NUDGED: &str = "nudged";
+/// Two emulators at once would starve each other.
+static ONE_MACHINE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 #[tokio::test]
 #[ignore = "needs root once, QEMU, nft, etcd, CoreDNS and all of Kubernetes' programs on PATH"]
 async fn on_a_real_kubelet() {
+    let _alone = ONE_MACHINE.lock().await;
     build_disk();
     in_own_network(async {
         let cluster = Cluster::with_real_node(&[], 1).await;

@@ -30,6 +30,7 @@ use readyline_probe_planner::Code;
 use readyline_proto::v1::{
     CompileRequest, ManifestFile, RegisterRevisionRequest, RenderRequest, Severity,
 };
+pub(crate) use renderers::run_kustomize;
 use snippet::Snippets;
 use verdict::{Verdict, diagnostics};
 

@@ -53,15 +53,20 @@ pub(super) fn kustomize(folder: &Path) -> anyhow::Result<(Rendering, ManifestFil
     fs::write(top.join(KUSTOMIZATIONS[0]), kustomization.to_string())?;
 
     let name = format!("<kustomize {}>", folder.display());
-    let output = match run(Command::new("kustomize").arg("build").arg(&top), folder)? {
-        None => run(Command::new("kubectl").arg("kustomize").arg(&top), folder)?,
-        output => output,
-    };
-    let output = output.context("-k needs kustomize or kubectl, and neither is on the PATH")?;
+    let output = run_kustomize(&top, folder)?;
     Ok((
         Rendering { name: name.clone(), tool: Tool::Kustomize(top), main_file },
         manifest_file(name, output),
     ))
+}
+
+/// What Kustomize makes of `folder`, which errors call `shown_as`.
+pub(crate) fn run_kustomize(folder: &Path, shown_as: &Path) -> anyhow::Result<Vec<u8>> {
+    let output = match run(Command::new("kustomize").arg("build").arg(folder), shown_as)? {
+        None => run(Command::new("kubectl").arg("kustomize").arg(folder), shown_as)?,
+        output => output,
+    };
+    output.context("this needs kustomize or kubectl, and neither is on the PATH")
 }
 
 pub(super) fn helm(

@@ -29,3 +29,4 @@ pub(crate) use guard::Guard;
 pub(crate) use layer::Admission;
 pub(crate) use options::{AccessOptions, LimitOptions};
 pub use quota::{Permits, Quota};
+pub use roles::check_roles;

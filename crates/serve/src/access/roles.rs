@@ -1,11 +1,14 @@
 //! The file that binds identities to roles in namespaces.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, path::Path, sync::Arc};
 
 use readyline_proto::check_namespace;
 use serde::Deserialize;
 
-use crate::identity::{Identity, Subject};
+use crate::{
+    identity::{Identity, Subject},
+    reload::{FileError, Reloaded},
+};
 
 const ALL_NAMESPACES: &str = "*";
 
@@ -53,6 +56,19 @@ struct Binding {
     uris: Vec<String>,
     #[serde(default)]
     dns_names: Vec<String>,
+}
+
+/// Checks that the three services could start with this roles file, and call each other.
+pub fn check_roles(path: &Path) -> Result<(), FileError> {
+    let loaded = Reloaded::load(vec![path.to_owned()], |files| {
+        let roles = Roles::parse(&files[0].bytes).map_err(|problem| files[0].error(problem))?;
+        let binds_tracker =
+            roles.by_subject.values().flatten().any(|(role, _)| *role == Role::Tracker);
+        binds_tracker.then_some(()).ok_or_else(|| {
+            files[0].error("expected a binding of the role tracker, which backend-tracker and revision-state need")
+        })
+    });
+    loaded.map(drop)
 }
 
 impl Roles {

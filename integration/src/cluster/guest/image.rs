@@ -1,6 +1,10 @@
 //! The images that the guest's Pods run, each one layer in the format of `docker save`.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+};
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -24,20 +28,43 @@ pub(super) async fn write_basic_images(folder: &Path) {
 /// Writes an image to `file` that adds `test-backend` to busybox, and returns its name.
 pub async fn with_test_backend(file: &Path) -> &'static str {
     const NAME: &str = "local/test-backend:1";
-    let (root, program) = (busybox_root().await, binary("test-backend"));
-    fs::copy(&program, root.path().join("bin/test-backend")).unwrap();
-    let libraries = run(Command::new("ldd").arg(&program)).await.ok();
-    for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
-        let copy = root.path().join(library);
-        fs::create_dir_all(copy.parent().expect("it is in a folder")).unwrap();
-        fs::copy(Path::new("/").join(library), copy).unwrap();
-    }
+    let root = busybox_root().await;
+    add_program("test-backend", root.path()).await;
     archive(NAME, root.path(), &["test-backend"], file).await;
     NAME
 }
 
+/// Writes the content of [`BUSYBOX`] to `file`, under another name.
+pub async fn write_busybox(name: &str, file: &Path) {
+    archive(name, busybox_root().await.path(), &["sh"], file).await;
+}
+
+/// Writes the dev overlay's image to `file`, from this profile's binary.
+pub async fn write_readyline(file: &Path) {
+    let root = busybox_root().await;
+    add_program("readyline", root.path()).await;
+    for service in ["probe-planner", "revision-state", "backend-tracker"] {
+        symlink("readyline", root.path().join("bin").join(service)).unwrap();
+    }
+    archive("docker.io/library/readyline:dev", root.path(), &["readyline"], file).await;
+}
+
+/// Copies one of the workspace's binaries, and the libraries that it needs, into `root`.
+async fn add_program(name: &str, root: &Path) {
+    let program = binary(name);
+    run(Command::new("strip").arg("-o").arg(root.join("bin").join(name)).arg(&program)).await.ok();
+    let libraries = run(Command::new("ldd").arg(&program)).await.ok();
+    for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
+        let copy = root.join(library);
+        fs::create_dir_all(copy.parent().expect("it is in a folder")).unwrap();
+        fs::copy(Path::new("/").join(library), copy).unwrap();
+    }
+}
+
 async fn busybox_root() -> TempDir {
     let (root, busybox) = (tempfile::tempdir().unwrap(), disk_folder().join("busybox"));
+    // For a Pod that does not run as root.
+    fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
     for folder in ["bin", "tmp", "www"] {
         fs::create_dir(root.path().join(folder)).unwrap();
     }

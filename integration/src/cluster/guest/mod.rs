@@ -9,7 +9,7 @@ mod switched;
 
 pub use self::{
     disk::build_disk,
-    image::{BUSYBOX, with_test_backend},
+    image::{BUSYBOX, with_test_backend, write_busybox, write_readyline},
     machine::{GUEST_TIMEOUT, Guest},
     switched::{SWITCHED_PERIOD, open_port, switched_container},
 };

@@ -7,9 +7,10 @@
 //! Init containers, hooks, readiness gates, volumes and crash back-off are not modelled.
 //!
 //! Like kubelets 1.22 to 1.37, it runs pending readiness probes when a Pod's metadata or status
-//! changes.
+//! changes. It forwards ports to any Pod of its node.
 
 mod container;
+mod forward;
 mod pod;
 mod probe;
 mod status;
@@ -26,17 +27,15 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ObjectMeta, PostParams},
-};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 pub use probe::Target;
+use serde_json::json;
 use tempfile::TempDir;
 use tokio::{sync::watch, task::JoinSet};
 
 use self::{container::IMAGE_PREFIX, pod::NODE};
 use super::watch::{Change, follow};
-use crate::wait::eventually;
+use crate::{process::free_address, wait::eventually};
 
 /// Runs Pods until it is dropped.
 #[derive(Debug)]
@@ -50,13 +49,20 @@ pub struct Kubelet {
 impl Kubelet {
     pub(super) async fn start(client: Client) -> Self {
         // The EndpointSlice controller skips a Pod whose Node does not exist.
-        let metadata = ObjectMeta { name: Some(NODE.into()), ..Default::default() };
-        let node = Node { metadata, ..Default::default() };
+        let address = free_address();
+        let status = json!({
+            "addresses": [{"type": "InternalIP", "address": address.ip()}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": address.port()}},
+            "nodeInfo": {"kubeletVersion": "v1.34.3"},
+        });
+        let node: Node =
+            serde_json::from_value(json!({"metadata": {"name": NODE}, "status": status})).unwrap();
         Api::all(client.clone()).create(&PostParams::default(), &node).await.unwrap();
 
         let (folder, probing) = (tempfile::tempdir().unwrap(), watch::Sender::new(true));
         let (mut task, ignores_nudges) = (JoinSet::new(), Arc::<AtomicBool>::default());
         let root = folder.path().to_owned();
+        task.spawn(forward::serve(address, client.clone()));
         task.spawn(run_pods(client, root, probing.subscribe(), ignores_nudges.clone()));
         Self { _task: task, probing, ignores_nudges, folder }
     }

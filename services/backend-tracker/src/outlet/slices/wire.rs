@@ -21,9 +21,9 @@ use crate::kubernetes::{Fields, Object};
 
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub(super) const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
-pub(super) const MANAGED_BY_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+pub(super) const MANAGED_BY_LABEL: &str = readyline_model::labels::SLICE_MANAGER;
 /// The value of that label on our slices. No other slice is ever written.
-pub(super) const MANAGER: &str = "readyline.dev";
+pub(super) const MANAGER: &str = readyline_model::labels::OUR_SLICE_MANAGER;
 pub(super) const BUILT_IN_MANAGER: &str = "endpointslice-controller.k8s.io";
 
 pub(super) type SliceObject = Object<SliceFields>;
