@@ -110,11 +110,16 @@ async fn nudges_health_and_versions() {
         }
         shows(&cluster, "nudges", "failure", "they bring nothing on node").await;
 
+        running[0].stop(Signal::KILL).await;
+        cluster.apply(workload_pod("new", "new", &[switched_app(31)])).await;
+        shows(&cluster, "tracker", "warning", "Pods with no plan").await;
+        cluster.kubectl("delete clusterrolebinding readyline-backend-tracker").await.ok();
         running[1].stop(Signal::KILL).await;
         shows(&cluster, "health", "failure", "revision-state: 0 of 1 ready").await;
-        shows(&cluster, "tracker", "failure", "it has lost a source").await;
-        cluster.kubectl("scale -n readyline deployment probe-planner --replicas 2").await.ok();
-        shows(&cluster, "health", "warning", "probe-planner: 1 of 2 ready").await;
+        shows(&cluster, "tracker", "failure", "cannot reach revision-state").await;
+        shows(&cluster, "tracker", "failure", "may not watch pods").await;
+        cluster.kubectl("scale -n readyline deployment backend-tracker --replicas 2").await.ok();
+        shows(&cluster, "health", "warning", "backend-tracker: 1 of 2 ready").await;
         cluster
             .kubectl("set image -n readyline deployment/probe-planner probe-planner=readyline:next")
             .await
@@ -124,7 +129,7 @@ async fn nudges_health_and_versions() {
         shows(&cluster, "health", "failure", "probe-planner has no Deployment").await;
 
         running[2].stop(Signal::KILL).await;
-        shows(&cluster, "tracker", "failure", "backend-tracker").await;
+        shows(&cluster, "tracker", "failure", "no answer from backend-tracker").await;
         shows(&cluster, "probes", "skipped", "no tracker could be asked").await;
     })
     .await;

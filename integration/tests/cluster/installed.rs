@@ -210,6 +210,10 @@ impl<'a> Installed<'a> {
         }
         let mounts = format!("get sa -n {NAMESPACE} {account} -o json");
         command.env_clear();
+        if container.args.iter().flatten().any(|word| word == "--endpoint-slices") {
+            // In a Pod, this is the default.
+            command.env("READYLINE_LEASE_NAMESPACE", NAMESPACE);
+        }
         for variable in container.env.iter().flatten() {
             if let Some(from) =
                 variable.value_from.as_ref().and_then(|from| from.secret_key_ref.as_ref())

@@ -35,7 +35,8 @@ pub(super) struct Replica {
     pub(super) pod: Value,
     /// The answer of `/readyz`. `None` if it does not run, or has no admin port.
     readiness: Option<anyhow::Result<String>>,
-    pub(super) version: Option<String>,
+    /// The answer of `/metrics`. Empty if there is none.
+    metrics: String,
 }
 
 impl Installation {
@@ -65,6 +66,10 @@ impl Installation {
         let deployment =
             self.services.iter().find(|it| it.service == service)?.deployment.as_ref()?;
         Some(service.in_spec(&deployment["spec"]["template"]["spec"]))
+    }
+
+    pub(super) fn replicas(&self, service: Service) -> impl Iterator<Item = &Replica> {
+        self.services.iter().filter(move |it| it.service == service).flat_map(|it| &it.replicas)
     }
 
     pub(super) fn servers(&self) -> impl Iterator<Item = Server<'_>> {
@@ -130,15 +135,23 @@ impl Replica {
     async fn ask(cluster: &Cluster, service: Service, pod: Value) -> Self {
         let port =
             service.in_spec(&pod["spec"]).port_of("admin-listen").filter(|_| is_running(&pod));
-        let Some(port) = port else { return Self { pod, readiness: None, version: None } };
+        let Some(port) = port else { return Self { pod, readiness: None, metrics: String::new() } };
         let get =
             |path: &'static str| admin_page(cluster, text(&pod, "/metadata/name"), port, path);
         let (readiness, metrics) = tokio::join!(get("/readyz"), get("/metrics"));
-        let version = metrics.ok().and_then(|metrics| {
-            let about = metrics.lines().find(|line| line.starts_with("target_info{"))?;
-            Some(about.split_once("service_version=\"")?.1.split_once('"')?.0.to_owned())
-        });
-        Self { pod, readiness: Some(readiness), version }
+        Self { pod, readiness: Some(readiness), metrics: metrics.unwrap_or_default() }
+    }
+
+    pub(super) fn version(&self) -> Option<&str> {
+        let about = self.metrics.lines().find(|line| line.starts_with("target_info{"))?;
+        Some(about.split_once("service_version=\"")?.1.split_once('"')?.0)
+    }
+
+    /// The value of a series, written as it is scraped. 0 if there is none.
+    pub(super) fn metric(&self, series: &str) -> f64 {
+        let mut values =
+            self.metrics.lines().filter_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        values.next().and_then(|value| value.parse().ok()).unwrap_or_default()
     }
 
     /// What is wrong with it, and the kubectl command that says more.

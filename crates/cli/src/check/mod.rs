@@ -109,6 +109,7 @@ impl Check {
         let mut view: Option<TrackerView> = None;
         report
             .run("tracker", async |found| {
+                tracking::check_plans(found, &cluster.home, &installed);
                 view = TrackerView::read(found, cluster, self).await;
                 Ok(())
             })

@@ -13,6 +13,7 @@ use tonic::Code;
 
 use super::{
     Check,
+    installation::Installation,
     report::{Findings, Status, some_of},
     rights::watched_namespaces,
 };
@@ -23,6 +24,8 @@ use crate::{
 };
 
 const NAMESPACES_AT_ONCE: usize = 16;
+/// A tracker that has just started, or whose store has just restarted, needs a moment.
+const STORE_LOST_SECONDS: f64 = 5.0;
 const BLOCKED: &str = "Let the Pods labelled app.kubernetes.io/name=backend-tracker in through its NetworkPolicies. Until then its Pods start at Kubernetes' pace.";
 
 /// One tracker's answer to `readyline status`.
@@ -70,6 +73,19 @@ impl TrackerView {
         found
             .otherwise_ok(format_args!("it is up to date; workloads tracked: {}", workloads.len()));
         Some(view)
+    }
+}
+
+/// A tracker that cannot get plans stays ready and up to date, and speeds up no new revision.
+pub(super) fn check_plans(found: &mut Findings<'_>, home: &str, installed: &Installation) {
+    for replica in installed.replicas(TRACKER) {
+        let pod = text(&replica.pod, "/metadata/name");
+        let remedy = format!("Its log has the cause: kubectl -n {home} logs {pod}");
+        if replica.metric("readyline_staleness_seconds{watch=\"store\"}") > STORE_LOST_SECONDS {
+            found.fail(format_args!("{pod} cannot reach revision-state"), remedy);
+        } else if replica.metric("readyline_pods_unplanned") > 0.0 {
+            found.warn(format_args!("{pod} has starting Pods with no plan"), remedy);
+        }
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) fn of_readyline(found: &mut Findings<'_>, installed: &Installation) {
     images.extend(installed.servers().map(|server| server.image()));
     for own in &installed.services {
         images.extend(own.replicas.iter().map(|it| own.service.in_spec(&it.pod["spec"]).image()));
-        versions.extend(own.replicas.iter().filter_map(|it| it.version.as_deref()));
+        versions.extend(own.replicas.iter().filter_map(|it| it.version()));
     }
     if images.len() > 1 || versions.len() > 1 {
         let both = if images.len() > 1 { some_of(images) } else { some_of(versions) };
