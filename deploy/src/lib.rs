@@ -21,6 +21,11 @@ pub fn components() -> impl Iterator<Item = &'static str> {
     COMPONENTS.dirs().filter_map(|folder| folder.path().to_str())
 }
 
+/// The text of a file of a component, such as `nudge/policy.yaml`.
+pub fn component_file(path: &str) -> Option<&'static str> {
+    COMPONENTS.get_file(path)?.contents_utf8()
+}
+
 /// Writes the files into `root`, laid out as they are here.
 pub fn extract(root: &Path) -> io::Result<()> {
     FOLDERS.iter().try_for_each(|(name, folder)| {

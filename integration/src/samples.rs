@@ -130,21 +130,35 @@ fn matched(shown: &[&str], printed: &[&str]) -> Option<Vec<String>> {
         return printed.is_empty().then(Vec::new);
     };
     let (line, later) = if first == "..." {
-        (first, (0..=printed.len()).find_map(|skipped| matched(rest, &printed[skipped..]))?)
+        (
+            first.to_owned(),
+            (0..=printed.len()).find_map(|skipped| matched(rest, &printed[skipped..]))?,
+        )
     } else {
         let (&line, printed) = printed.split_first()?;
         let line = match first.strip_suffix(" ...") {
-            Some(start) => shape(line).starts_with(&shape(start)).then_some(first)?,
-            None => (shape(line) == shape(first)).then_some(line)?,
+            Some(start) if shape(line).starts_with(&shape(start)) => {
+                format!("{} ...", first_words(line, start.split_whitespace().count()))
+            }
+            Some(_) => return None,
+            None => (shape(line) == shape(first)).then(|| line.to_owned())?,
         };
         (line, matched(rest, printed)?)
     };
-    Some([vec![line.to_owned()], later].concat())
+    Some([vec![line], later].concat())
+}
+
+fn first_words(line: &str, count: usize) -> &str {
+    let ends = line.match_indices(' ').map(|(at, _)| at);
+    let mut ends = ends.filter(|&at| !line[..at].ends_with(' ') && at > 0);
+    ends.nth(count - 1).map_or(line, |end| &line[..end])
 }
 
 fn shape(line: &str) -> Vec<&str> {
     let is_unit =
         |word: &&str| ["ms", "s", "min"].contains(&word.trim_end_matches([',', '.', ')']));
+    // On a busy machine, any rollout may be slower.
+    let line = line.split_once("  slower by ").map_or(line, |(start, _)| start);
     let words =
         line.split_whitespace().filter(|word| !is_unit(word) && !word.starts_with(['█', '▏']));
     words.map(|word| if word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word }).collect()

@@ -45,7 +45,7 @@ pub(crate) async fn add_warnings(
     }
 }
 
-pub(crate) fn print_cause(pod: &Backend, cause: &PodCause) -> io::Result<()> {
+pub(crate) fn print_cause(pod: &Backend, cause: &PodCause, kubectl: &str) -> io::Result<()> {
     let namespace = pod.workload.split_once('/').map_or("", |(namespace, _)| namespace);
     let logs = format!("logs {} -c {}", pod.name, cause.container);
     let next = match cause.kind() {
@@ -55,5 +55,5 @@ pub(crate) fn print_cause(pod: &Backend, cause: &PodCause) -> io::Result<()> {
         _ => format!("describe pod {}", pod.name),
     };
     print::line(format_args!("  cause: {}", cause.message))?;
-    print::line(format_args!("  next: kubectl -n {namespace} {next}"))
+    print::line(format_args!("  next: {kubectl} -n {namespace} {next}"))
 }

@@ -93,8 +93,7 @@ fn print_ranking(ranking: &RankStartsResponse) -> io::Result<()> {
         ranking.workloads.iter().map(row),
     )?;
     print::note(format_args!(
-        "{} of {} workloads. COULD SAVE is the most for each start, with no change to the app. \
-         Name a workload to see how.",
+        "{} of {} workloads. COULD SAVE is for each start; name a workload to see how.",
         ranking.workloads.len(),
         ranking.workload_count
     ));
@@ -182,7 +181,9 @@ fn phase_name(phase: StartPhase) -> &'static str {
 fn slower(summary: &StartSummary) -> String {
     summary
         .slower_by
-        .map(|by| format!("{} slower than the one before", tenths(Some(by))))
+        .map(|by| {
+            format!("slower by {} ({})", tenths(Some(by)), phase_name(summary.slower_phase()))
+        })
         .unwrap_or_default()
 }
 

@@ -1,17 +1,22 @@
 //! `readyline watch` and `readyline wait`: a router's view of the stream.
 
-use std::{process::ExitCode, time::Duration};
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 use readyline_client::{Backend, Scope, Subscription, Update};
 
 use crate::{
     changes::{Printer, dial_address},
+    cluster::NotRunning,
     print::{self, OutputFlag},
     remote::{Remote, ServerFlags},
     target::{self, Known, NamespaceFlag, Pattern},
 };
 
 const HINT_TIMEOUT: Duration = Duration::from_secs(1);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Print each backend, then each change, as routers hear of them
 #[derive(clap::Args)]
@@ -52,14 +57,20 @@ pub(crate) struct Wait {
 
 impl Watch {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        let mut has_said = false;
+        let remote = running_tracker(&self.server, |cause| {
+            if !std::mem::replace(&mut has_said, true) {
+                print::note(format_args!("retrying: {cause}"));
+            }
+        })
+        .await?;
         let mut subscriber = match &self.workload {
             Some(name) => {
-                let pattern = self.namespace.pattern(name, &self.server).await?;
-                Subscriber::matching(self.server.tracker().await?, pattern)?
+                Subscriber::matching(remote, self.namespace.pattern(name, &self.server).await?)?
             }
             None => {
                 let scope = self.namespace.namespace.map_or(Scope::Everything, Scope::Namespace);
-                Subscriber::new(self.server.tracker().await?, scope)?
+                Subscriber::new(remote, scope)?
             }
         };
         let mut changed = subscriber.next().await?;
@@ -78,12 +89,17 @@ impl Watch {
 impl Wait {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { workload, namespace, timeout, server } = self;
+        let (started, mut cause) = (Instant::now(), "no tracker was reached".to_owned());
         let workload = namespace.pattern(&workload, &server).await?;
-        let mut subscriber = Subscriber::matching(server.tracker().await?, workload.clone())?;
+        let time_left = || Duration::from(timeout).saturating_sub(started.elapsed());
+        let tracker = running_tracker(&server, |latest| cause = latest);
+        let Ok(remote) = tokio::time::timeout(time_left(), tracker).await else {
+            print::note(format_args!("error: {workload} is not routable after {timeout}: {cause}"));
+            return Ok(ExitCode::FAILURE);
+        };
+        let mut subscriber = Subscriber::matching(remote?, workload.clone())?;
         subscriber.quiet = true;
-        if let Ok(backend) =
-            tokio::time::timeout(Duration::from(timeout), subscriber.routable()).await
-        {
+        if let Ok(backend) = tokio::time::timeout(time_left(), subscriber.routable()).await {
             print::line(dial_address(&backend?))?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -102,6 +118,20 @@ impl Wait {
             subscriber.note_nearest().await;
         }
         Ok(ExitCode::FAILURE)
+    }
+}
+
+/// Waits until a cluster has a tracker running, and calls `retrying` each time that it has none.
+async fn running_tracker(
+    server: &ServerFlags,
+    mut retrying: impl FnMut(String),
+) -> anyhow::Result<Remote> {
+    loop {
+        match server.tracker().await {
+            Err(error) if error.is::<NotRunning>() => retrying(error.to_string()),
+            found => return found,
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
     }
 }
 

@@ -64,18 +64,25 @@ impl Why {
             })
             .await?;
         }
-        if let Some(cluster) = self.server.cluster().await? {
+        let cluster = self.server.cluster().await?;
+        if let Some(cluster) = cluster {
             add_warnings(cluster, &found.pattern.namespace, &mut all.backends).await;
         }
         match self.output.output {
             Format::Json => print::json(&all)?,
-            Format::Text => print_workloads(&found, all)?,
+            Format::Text => {
+                print_workloads(&found, all, cluster.map_or("kubectl", |it| &it.kubectl))?
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn print_workloads(found: &Found, mut all: ExplainWorkloadResponse) -> anyhow::Result<()> {
+fn print_workloads(
+    found: &Found,
+    mut all: ExplainWorkloadResponse,
+    kubectl: &str,
+) -> anyhow::Result<()> {
     if all.stale {
         print::line(format_args!("warning: {STALE}; {}", all.stale_reason))?;
     }
@@ -97,12 +104,12 @@ fn print_workloads(found: &Found, mut all: ExplainWorkloadResponse) -> anyhow::R
             let routable = own.iter().filter(|one| is_ready(one)).count();
             print::line(format_args!("{workload}: {routable} of {} routable", own.len()))?;
         }
-        own.into_iter().try_for_each(print_backend)?;
+        own.into_iter().try_for_each(|one| print_backend(one, kubectl))?;
     }
     Ok(())
 }
 
-fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
+fn print_backend(explanation: BackendExplanation, kubectl: &str) -> anyhow::Result<()> {
     let BackendExplanation { backend, gates, blocking_gate, instance, nudge, node, cause } =
         explanation;
     let backend = backend.unwrap_or_default();
@@ -111,7 +118,7 @@ fn print_backend(explanation: BackendExplanation) -> anyhow::Result<()> {
     print::line("")?;
     print::line(format_args!("{} is {state}: {}", name_and_address(&backend), backend.message))?;
     if let Some(cause) = &cause {
-        print_cause(&backend, cause)?;
+        print_cause(&backend, cause, kubectl)?;
         // Nothing is probed until its containers run, so its gates would say nothing more.
         if matches!(backend.reason(), Reason::AwaitingAddress | Reason::ContainerNotRunning) {
             return Ok(());

@@ -128,6 +128,9 @@ fn the_file_of_settings_holds_flags_excludes_and_silenced_codes() {
 fn a_baseline_fails_on_new_findings_alone() {
     let here = Repository::with(&[("a.yaml", WRONG)]);
     here.run("plan -f . --baseline known.json", 2, "--write-baseline makes one");
+    here.write("broken.json", "<<<<<<< ours");
+    here.run("plan -f a.yaml --write-baseline broken.json", 2, "delete it to begin anew");
+    fs::remove_file(here.path("broken.json")).unwrap();
     here.run("plan -f . --write-baseline known.json", 0, "holds back 1 known finding");
     here.write(".readyline.toml", "baseline = \"known.json\"");
 

@@ -59,6 +59,10 @@ async fn rights_policies_probes_and_services() {
         let patch = |kind: &str, spec| format!("patch {kind} readyline-nudge --type merge --patch {}", json!({"spec": spec}));
         let (policy, binding) = ("validatingadmissionpolicy", "validatingadmissionpolicybinding");
         let narrowed = json!({"matchResources": {"namespaceSelector": {"matchLabels": {"a": "b"}}}});
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]});
+        let elsewhere = json!({"matchConstraints": {"resourceRules": [rule]}});
+        cluster.kubectl(&patch(policy, json!({"validations": [{"expression": "true"}]}))).await.ok();
+        shows(&cluster, "policies", "warning", "differ from this release's").await;
         for (damage, check, text) in [
             ("delete clusterrolebinding readyline-nudge".to_owned(), "rights", "may not patch pods/status"),
             ("delete -n readyline rolebinding readyline-endpointslices-lease".to_owned(), "rights", "update leases"),
@@ -66,6 +70,7 @@ async fn rights_policies_probes_and_services() {
             (patch(policy, json!({"failurePolicy": "Ignore"})), "policies", "failurePolicy"),
             (patch(binding, json!({"validationActions": ["Audit"]})), "policies", "Deny"),
             (patch(binding, narrowed), "policies", "leaves some Pods out"),
+            (patch(policy, elsewhere), "policies", "does not match updates"),
             (format!("delete {binding} readyline-nudge"), "policies", "has no binding"),
         ] {
             cluster.kubectl(&damage).await.ok();
@@ -79,13 +84,16 @@ async fn rights_policies_probes_and_services() {
         nft("table ip policy { chain input { type filter hook input priority 0; tcp dport 8080 drop; }; }").await;
         shows(&cluster, "probes", "failure", "timed out while connecting").await;
         readyline(&cluster, "check").await.fails(1, &["in shop", "NetworkPolicies"]);
+        nft("insert rule ip policy input tcp dport 8080 reject with tcp reset").await;
+        shows(&cluster, "probes", "warning", "refuses connections").await;
         nft("delete table ip policy").await;
         cluster.kubelet.resume_probes();
         shows(&cluster, "probes", "ok", "they get through in shop").await;
 
         cluster.apply(service_of_workload("early", "typo")).await;
         shows(&cluster, "services", "warning", "default/early has no ready backend").await;
-        apply_install(&cluster, "--overlay dev").await;
+        apply_install(&cluster, "--overlay dev --component webhook").await;
+        shows(&cluster, "certificates", "failure", "has no caBundle").await;
         shows(&cluster, "services", "failure", "no tracker writes").await;
         shows(&cluster, "probes", "warning", "on shop has no effect").await;
     })

@@ -63,6 +63,7 @@ async fn each_check_before_installing_fails_when_its_subject_is_broken() {
     const PRE: &str = "check --pre --component nudge,webhook";
     readyline(&cluster, "check").await.fails(1, &["not installed", "check --pre"]);
     readyline(&cluster, "status --kube").await.fails(2, &["no Pod of backend-tracker"]);
+    readyline(&cluster, "wait web --kube --timeout 3s").await.fails(1, &["is not routable"]);
     readyline(&cluster, "check --context other").await.fails(2, &["no context other; it has test"]);
     readyline(&cluster, "check --pre --overlay dev --component nudge --strict").await.ok();
 
@@ -115,6 +116,13 @@ async fn uninstall_waits_until_every_service_is_moved_back_and_then_leaves_nothi
         assert_eq!(refused.stdout, "");
         assert!(readyline(&cluster, "uninstall --force").await.ok().contains("kind: Namespace"));
 
+        readyline(&cluster, "uninstall --component nudge").await.fails(2, &["--only"]);
+        readyline(&cluster, "uninstall --only endpointslices").await.fails(1, &["default/early"]);
+        let one = readyline(&cluster, "uninstall --only nudge --context test").await;
+        one.fails(0, &["kubectl --context test delete"]);
+        let kinds: Vec<&str> = one.stdout.lines().filter_map(|it| it.strip_prefix("kind: ")).collect();
+        assert_eq!(kinds.join(" "), "ClusterRole ClusterRoleBinding ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding");
+
         let way_back = refused.stderr.lines().find(|line| line.contains("kubectl")).unwrap();
         let kubeconfig = cluster.control_plane.admin_kubeconfig();
         run(Command::new("sh").args(["-c", way_back]).env("KUBECONFIG", kubeconfig)).await.ok();
@@ -123,7 +131,7 @@ async fn uninstall_waits_until_every_service_is_moved_back_and_then_leaves_nothi
         assert_eq!(slices["items"][0]["endpoints"][0]["conditions"]["ready"], true);
 
         let manifests = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&manifests, readyline(&cluster, "uninstall").await.ok()).unwrap();
+        fs::write(&manifests, readyline(&cluster, "uninstall --overlay dev").await.ok()).unwrap();
         // No kubelet ends the services' Pods here, so the Namespace cannot finish.
         cluster.kubectl(&format!("delete --wait=false -f {}", manifests.path().display())).await.ok();
         let kinds = "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";

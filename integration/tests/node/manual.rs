@@ -28,6 +28,8 @@ async fn the_manual_is_true_on_a_real_kubelet() {
         let terminal = Terminal::new(&cluster.control_plane.admin_kubeconfig());
 
         terminal.follow("docs/tutorial.md", |step| step != LAST_STEP).await;
+        let pods = cluster.kubectl("get pods --namespace shop --output json").await.ok();
+        assert!(pods.contains("readyline.dev/nudge"), "the last rollout was not nudged");
         terminal.follow("README.md", |_| true).await;
         terminal.follow("docs/commands.md", |part| part == "In a cluster").await;
         break_pods(&cluster).await;

@@ -7,9 +7,9 @@ use std::{
 
 use x509_parser::pem::Pem;
 
-use super::{installation::Installation, report::Findings};
+use super::{installation::Installation, policies, report::Findings};
 use crate::{
-    cluster::{Cluster, secret_key},
+    cluster::{Cluster, items, secret_key, text},
     print,
 };
 
@@ -71,9 +71,30 @@ pub(super) async fn check(
             left => soonest = Some(soonest.map_or(left, |other| other.min(left))),
         }
     }
+    if installed.servers().any(|server| server.flag("webhook-cert").is_some()) {
+        check_webhook_bundles(found, cluster).await?;
+    }
     found.otherwise_ok(match soonest {
         Some(left) => format!("the first expires in {}", span(left)),
         None => "this installation has none".to_owned(),
     });
+    Ok(())
+}
+
+/// Without its CA the API server cannot call the webhook, and admits everything without a word.
+async fn check_webhook_bundles(found: &mut Findings<'_>, cluster: &Cluster) -> anyhow::Result<()> {
+    let all =
+        cluster.list(&format!("{}/validatingwebhookconfigurations", policies::API), "").await?;
+    let webhooks = all.iter().flat_map(|configuration| items(configuration, "/webhooks"));
+    let mut ours = webhooks.filter(|it| text(it, "/name").ends_with(".readyline.dev"));
+    if let Some(webhook) = ours.find(|it| text(it, "/clientConfig/caBundle").is_empty()) {
+        found.fail(
+            format_args!(
+                "the webhook {} has no caBundle, so it checks nothing",
+                text(webhook, "/name")
+            ),
+            "Set clientConfig.caBundle to the CA of its certificate, in base64.",
+        );
+    }
     Ok(())
 }

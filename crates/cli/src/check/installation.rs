@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use readyline_serve::error_chain;
 use serde_json::Value;
 
-use super::report::{Findings, Status};
+use super::report::{Findings, REINSTALL, Status};
 use crate::cluster::{
     Cluster, PLANNER, STATE, Server, Service, TRACKER, is_forbidden, is_ready, is_running, items,
     text,
@@ -21,7 +21,6 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const ANSWER_BYTES: usize = 16 << 20;
 
 pub(super) struct Installation {
-    home: String,
     pub(super) services: Vec<Installed>,
 }
 
@@ -58,7 +57,7 @@ impl Installation {
                 replicas,
             });
         }
-        Ok(Self { home: cluster.home.clone(), services })
+        Ok(Self { services })
     }
 
     /// As its Deployment's template has it.
@@ -76,8 +75,12 @@ impl Installation {
         self.services.iter().filter_map(|installed| self.server(installed.service))
     }
 
-    pub(super) fn check_health(&self, found: &mut Findings<'_>) -> anyhow::Result<()> {
-        let home = &self.home;
+    pub(super) fn check_health(
+        &self,
+        found: &mut Findings<'_>,
+        cluster: &Cluster,
+    ) -> anyhow::Result<()> {
+        let Cluster { home, kubectl, .. } = cluster;
         if self.servers().next().is_none() {
             found.fail(
                 format_args!("Readyline is not installed in the namespace {home}"),
@@ -88,10 +91,7 @@ impl Installation {
         for Installed { service, deployment, replicas } in &self.services {
             let name = service.name;
             let Some(deployment) = deployment else {
-                found.fail(
-                    format_args!("{name} has no Deployment"),
-                    "Apply the output of `readyline install` again.",
-                );
+                found.fail(format_args!("{name} has no Deployment"), REINSTALL);
                 continue;
             };
             let (own_name, wanted) = (
@@ -107,19 +107,19 @@ impl Installation {
                     found.add(
                         status,
                         format_args!("{count}; {pod} {trouble}"),
-                        format_args!("See why with: kubectl -n {home} {verb} {pod}"),
+                        format_args!("See why with: {kubectl} -n {home} {verb} {pod}"),
                     );
                 }
                 None if wanted == 0 => found.fail(
                     count,
-                    format_args!("kubectl -n {home} scale deployment {own_name} --replicas 1"),
+                    format_args!("{kubectl} -n {home} scale deployment {own_name} --replicas 1"),
                 ),
                 None if (ready as u64) < wanted => {
                     found.add(
                         status,
                         count,
                         format_args!(
-                            "See why with: kubectl -n {home} describe replicasets -l {}",
+                            "See why with: {kubectl} -n {home} describe replicasets -l {}",
                             service.selector()
                         ),
                     );

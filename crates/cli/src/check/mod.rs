@@ -94,7 +94,7 @@ impl Check {
                 Ok(())
             })
             .await;
-        report.run("health", async |found| installed.check_health(found)).await;
+        report.run("health", async |found| installed.check_health(found, cluster)).await;
         let Some(tracker) = installed.server(TRACKER) else { return Ok(()) };
         report
             .run("rights", async |found| rights::of_services(found, cluster, &installed).await)
@@ -109,7 +109,7 @@ impl Check {
         let mut view: Option<TrackerView> = None;
         report
             .run("tracker", async |found| {
-                tracking::check_plans(found, &cluster.home, &installed);
+                tracking::check_plans(found, cluster, &installed);
                 view = TrackerView::read(found, cluster, self).await;
                 Ok(())
             })

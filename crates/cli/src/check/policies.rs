@@ -3,10 +3,13 @@
 use serde_json::Value;
 
 use super::{
-    report::Findings,
+    report::{Findings, REINSTALL},
     rights::{Right, watched_namespaces},
 };
-use crate::cluster::{Cluster, Server, items, text};
+use crate::{
+    cluster::{Cluster, Server, items, text},
+    install::objects,
+};
 
 pub(super) const API: &str = "/apis/admissionregistration.k8s.io/v1";
 
@@ -21,10 +24,14 @@ pub(super) async fn check(
     cluster: &Cluster,
     tracker: Server<'_>,
 ) -> anyhow::Result<()> {
-    let mut patched: Option<&str> = None;
-    for namespace in watched_namespaces(tracker) {
+    let (nudges, marks) =
+        (tracker.flag("nudge-kubelet").is_some(), tracker.flag("lost-nodes") == Some("mark"));
+    // With either flag, a RoleBinding may grant the right in a namespace that is not asked about.
+    let watched = watched_namespaces(tracker);
+    let mut patched: Option<&str> = (nudges || marks).then_some(watched[0]);
+    for (namespace, verb) in watched.iter().flat_map(|name| [(*name, "patch"), (*name, "update")]) {
         if patched.is_none()
-            && Right::new("patch", "pods/status", namespace).is_held_by(cluster, tracker).await?
+            && Right::new(verb, "pods/status", namespace).is_held_by(cluster, tracker).await?
         {
             patched = Some(namespace);
         }
@@ -44,32 +51,52 @@ pub(super) async fn check(
         }
     }
     if needed.is_empty() {
-        let (component, policy, _) =
-            CONFINED[usize::from(tracker.flag("lost-nodes") == Some("mark"))];
+        let (component, policy, _) = CONFINED[usize::from(marks)];
         needed.push((component, policy));
     }
     for (component, name) in needed {
-        match flaw(name, &policies, &bindings, tracker.account()) {
-            None => found.ok(format_args!("{name} confines the tracker's writes to Pods")),
+        // An overlay may have added a prefix or a suffix.
+        let policy = policies.iter().find(|it| text(it, "/metadata/name").contains(name));
+        match policy.map_or(Some("is missing"), |policy| flaw(policy, &bindings, tracker.account())) {
             Some(flaw) => found.fail(
                 format_args!("the tracker could forge any Pod's status, because the policy {name} {flaw}"),
-                format_args!("Install the component {component} again, on Kubernetes 1.30 or later, or delete the binding that grants the right."),
+                format_args!("Install again with {component} among your components, on Kubernetes 1.30 or later. Or delete the binding that grants the right."),
             ),
+            None if policy.map(expressions) != released_policy(component).as_ref().map(expressions) => found.warn(
+                format_args!("the expressions of the policy {name} differ from this release's"),
+                format_args!("Unless that is on purpose: {REINSTALL}"),
+            ),
+            None => found.ok(format_args!("{name} confines the tracker's writes to Pods")),
         }
     }
     Ok(())
 }
 
-/// It looks at how the policy is wired up, and does not evaluate its expressions.
-fn flaw(name: &str, policies: &[Value], bindings: &[Value], account: &str) -> Option<&'static str> {
-    // An overlay may have added a prefix or a suffix.
-    let Some(policy) = policies.iter().find(|it| text(it, "/metadata/name").contains(name)) else {
-        return Some("is missing");
-    };
+fn released_policy(component: &str) -> Option<Value> {
+    let file = readyline_deploy::component_file(&format!("{component}/policy.yaml"))?;
+    Some(objects(file).ok()?.into_iter().next()?.0)
+}
+
+fn expressions(policy: &Value) -> Vec<&str> {
+    let lists = ["/spec/matchConditions", "/spec/variables", "/spec/validations"];
+    lists.iter().flat_map(|list| items(policy, list)).map(|it| text(it, "/expression")).collect()
+}
+
+/// What keeps `policy` from judging all of the tracker's writes.
+fn flaw(policy: &Value, bindings: &[Value], account: &str) -> Option<&'static str> {
     let is_own = |binding: &&Value| binding["spec"]["policyName"] == policy["metadata"]["name"];
     let denies =
         |binding: &&Value| items(binding, "/spec/validationActions").iter().any(|it| it == "Deny");
-    let covers_all = |binding: &Value| covers_every_pod(&binding["spec"]["matchResources"]);
+    let covers_all = |binding: &Value| {
+        covers_every_pod(&binding["spec"]["matchResources"])
+            && items(binding, "/spec/matchResources/resourceRules").is_empty()
+    };
+    let is_for_status = |rule: &Value| {
+        let has = |list: &str, word: &str| items(rule, list).iter().any(|it| it == word);
+        has("/operations", "UPDATE")
+            && has("/resources", "pods/status")
+            && items(rule, "/resourceNames").is_empty()
+    };
     if !bindings.iter().any(|binding| is_own(&binding)) {
         Some("has no binding")
     } else if !bindings.iter().filter(is_own).any(|binding| denies(&binding)) {
@@ -78,6 +105,8 @@ fn flaw(name: &str, policies: &[Value], bindings: &[Value], account: &str) -> Op
         || !covers_every_pod(&policy["spec"]["matchConstraints"])
     {
         Some("leaves some Pods out")
+    } else if !items(policy, "/spec/matchConstraints/resourceRules").iter().any(is_for_status) {
+        Some("does not match updates of pods/status")
     } else if policy["spec"]["failurePolicy"] == "Ignore" {
         Some("has failurePolicy: Ignore")
     } else if !account.contains("backend-tracker")

@@ -7,6 +7,14 @@ use serde::Serialize;
 
 use crate::{cluster::is_forbidden, print};
 
+/// Another `install` line than the user's own could take away TLS, roles or a component.
+pub(super) const REINSTALL: &str =
+    "Apply your own `readyline install` line or overlay again, with all its flags.";
+
+pub(super) fn add_component(name: &str) -> String {
+    format!("Add the component {name} to those that you have, and install again.")
+}
+
 /// Of a list of names in one message.
 const NAMES_SHOWN: usize = 5;
 

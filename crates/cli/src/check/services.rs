@@ -19,7 +19,7 @@ pub(super) async fn check(
                     "{name} depends on Readyline, and no tracker writes its EndpointSlices"
                 ),
                 format_args!(
-                    "Install the component endpointslices, or move it back: {}",
+                    "Add the component endpointslices to those that you have, or move it back: {}",
                     service.way_back(cluster).await
                 ),
             );

@@ -14,7 +14,7 @@ use tonic::Code;
 use super::{
     Check,
     installation::Installation,
-    report::{Findings, Status, some_of},
+    report::{Findings, Status, add_component, some_of},
     rights::watched_namespaces,
 };
 use crate::{
@@ -77,10 +77,11 @@ impl TrackerView {
 }
 
 /// A tracker that cannot get plans stays ready and up to date, and speeds up no new revision.
-pub(super) fn check_plans(found: &mut Findings<'_>, home: &str, installed: &Installation) {
+pub(super) fn check_plans(found: &mut Findings<'_>, cluster: &Cluster, installed: &Installation) {
+    let Cluster { home, kubectl, .. } = cluster;
     for replica in installed.replicas(TRACKER) {
         let pod = text(&replica.pod, "/metadata/name");
-        let remedy = format!("Its log has the cause: kubectl -n {home} logs {pod}");
+        let remedy = format!("Its log has the cause: {kubectl} -n {home} logs {pod}");
         if replica.metric("readyline_staleness_seconds{watch=\"store\"}") > STORE_LOST_SECONDS {
             found.fail(format_args!("{pod} cannot reach revision-state"), remedy);
         } else if replica.metric("readyline_pods_unplanned") > 0.0 {
@@ -112,7 +113,7 @@ pub(super) async fn check_probes(
         if !matches!(tracker.flag("pods"), Some("namespaces" | "all")) {
             found.warn(
                 format_args!("the label {TRACK} on {name} has no effect"),
-                "Install the component labelled-namespaces.",
+                add_component("labelled-namespaces"),
             );
         } else if watched != [""] && !watched.contains(&name) {
             found.warn(
@@ -125,8 +126,13 @@ pub(super) async fn check_probes(
     }
     if namespaces.is_empty() {
         let remedy = match tracker.flag("pods") {
-            Some("namespaces") => format!("kubectl label namespace NAME {TRACKED_NAMESPACES_SELECTOR}"),
-            _ => "Label Pods with readyline.dev/workload, or install the component labelled-namespaces.".to_owned(),
+            Some("namespaces") => {
+                format!("{} label namespace NAME {TRACKED_NAMESPACES_SELECTOR}", cluster.kubectl)
+            }
+            _ => {
+                "Label Pods with readyline.dev/workload, or add the component labelled-namespaces."
+                    .to_owned()
+            }
         };
         found.warn("no Pod is tracked yet", remedy);
     }
@@ -153,9 +159,13 @@ pub(super) async fn check_probes(
                 continue;
             }
         };
-        match attempts.iter().find(|attempt| !attempt.connected) {
+        match attempts.iter().filter(|it| !it.connected).min_by_key(|it| it.refused) {
             None if attempts.is_empty() => untried.push(namespace),
             None => reached.push(namespace),
+            Some(first) if first.refused => found.warn(
+                format_args!("the Ready Pod {namespace}/{} refuses connections at {}", first.pod, first.address),
+                "Either it does not listen on the port that it declares, or a network policy rejects the tracker.",
+            ),
             Some(first) => {
                 let is_partly = attempts.iter().any(|attempt| attempt.connected);
                 let (status, some) =

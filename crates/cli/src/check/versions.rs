@@ -42,7 +42,7 @@ pub(super) fn of_readyline(found: &mut Findings<'_>, installed: &Installation) {
         let both = if images.len() > 1 { some_of(images) } else { some_of(versions) };
         found.warn(
             format_args!("the services run different releases: {both}"),
-            "That works during an upgrade. If none is under way, apply `readyline install` with one image.",
+            "That works during an upgrade. If none is under way, give all three Deployments one image.",
         );
     } else if let (Some(version), Some(image)) = (versions.first(), images.first()) {
         match *version == OWN {

@@ -18,14 +18,16 @@ pub(crate) struct Cluster {
     pub(crate) server: String,
     /// The namespace that Readyline is installed in.
     pub(crate) home: String,
+    /// How a suggested kubectl command begins, so that it reaches this cluster too.
+    pub(crate) kubectl: String,
 }
 
 impl Cluster {
-    pub(super) fn new(config: kube::Config, home: String) -> kube::Result<Self> {
+    pub(super) fn new(config: kube::Config, home: String, kubectl: String) -> kube::Result<Self> {
         let url = &config.cluster_url;
         let server =
             format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-        Ok(Self { client: Client::try_from(config)?, server, home })
+        Ok(Self { client: Client::try_from(config)?, server, home, kubectl })
     }
 
     /// That of the kubeconfig's context.

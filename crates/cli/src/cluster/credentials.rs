@@ -26,6 +26,7 @@ use super::{Cluster, Server, Service, api::status_of, text};
 
 /// The shortest life that the API server grants.
 const TOKEN_SECONDS: u64 = 600;
+const AUDIENCE: &str = "readyline";
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(TOKEN_SECONDS / 4);
 /// The component `cli` makes this account, and the production overlay's roles let it read.
 const DEFAULT_ACCOUNT: &str = "cli";
@@ -66,6 +67,12 @@ pub(crate) async fn credentials(
     let has_identity =
         dial.token.is_some() || dial.token_file.is_some() || dial.client_cert.is_some();
     if let Some(audience) = server.flag("token-audience").filter(|_| !has_identity) {
+        // Whoever can start a Pod here must not be handed a token that another server accepts.
+        anyhow::ensure!(
+            audience.starts_with(AUDIENCE),
+            "{} wants a token for the audience {audience}, and not {AUDIENCE}; pass one with --token-file",
+            service.name
+        );
         let default = || Account(cluster.home.clone(), DEFAULT_ACCOUNT.to_owned());
         let account = account.cloned().unwrap_or_else(default);
         let (cluster, audience, file) =
@@ -134,7 +141,8 @@ impl CredentialFiles {
             Some(folder) => folder,
             none => {
                 let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-                self.tasks.spawn(remove_at_signal(folder.path().to_owned())?);
+                // It outlives the folder, since a caught signal never again ends the process by itself.
+                tokio::spawn(remove_at_signal(folder.path().to_owned())?);
                 none.insert(folder)
             }
         };
@@ -144,12 +152,14 @@ impl CredentialFiles {
 
 /// Ctrl-C is how a `watch` ends, and must leave no token behind.
 fn remove_at_signal(folder: PathBuf) -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let [mut interrupt, mut terminate, mut hangup] =
+        [signal(kinds[0])?, signal(kinds[1])?, signal(kinds[2])?];
     Ok(async move {
         let kind = tokio::select! {
-            _ = interrupt.recv() => SignalKind::interrupt(),
-            _ = terminate.recv() => SignalKind::terminate(),
+            _ = interrupt.recv() => kinds[0],
+            _ = terminate.recv() => kinds[1],
+            _ = hangup.recv() => kinds[2],
         };
         _ = fs::remove_dir_all(folder);
         process::exit(128 + kind.as_raw_value())

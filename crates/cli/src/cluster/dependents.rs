@@ -62,11 +62,11 @@ pub(crate) async fn find(
 impl Dependent {
     /// What makes it independent of Readyline: a command, where one can be worked out.
     pub(crate) async fn way_back(&self, cluster: &Cluster) -> String {
-        let Self { namespace, name, workload, .. } = self;
+        let (Self { namespace, name, workload, .. }, kubectl) = (self, &cluster.kubectl);
         if self.has_selector || workload.is_empty() {
             let (manager, ours) = (labels::SLICE_MANAGER, labels::OUR_SLICE_MANAGER);
             return format!(
-                "A running tracker deletes its slices in a moment. If none runs: kubectl -n {namespace} \
+                "A running tracker deletes its slices in a moment. If none runs: {kubectl} -n {namespace} \
                  delete endpointslices -l kubernetes.io/service-name={name},{manager}={ours}"
             );
         }
@@ -78,7 +78,7 @@ impl Dependent {
         };
         let patch = json!({"metadata": {"annotations": {annotations::WORKLOAD: null}}, "spec": {"selector": selector}});
         let patch = patch.to_string().replace('\'', "");
-        format!("kubectl -n {namespace} patch service {name} --type merge -p '{patch}'")
+        format!("{kubectl} -n {namespace} patch service {name} --type merge -p '{patch}'")
     }
 
     /// A selector that matches the Pods of its workload, and at least one.

@@ -21,6 +21,11 @@ use super::{Cluster, Service, is_running, text};
 /// A command needs one or two. Other users of the machine can connect too.
 const MAX_CONNECTIONS: usize = 16;
 
+/// The service has no running Pod, which may soon change.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NotRunning(String);
+
 /// Forwards until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Tunnel {
@@ -82,11 +87,11 @@ impl Destination {
         let (name, home) = (self.service.name, &self.cluster.home);
         let mut pods = self.service.pods(&self.cluster).await?;
         if pods.is_empty() {
-            bail!(
+            bail!(NotRunning(format!(
                 "the cluster at {} has no Pod of {name} in the namespace {home}. Is Readyline \
                  installed? `readyline check` says more",
                 self.cluster.server
-            );
+            )));
         }
         if let Some(replica) = &self.replica {
             let names: Vec<&str> = pods.iter().map(|pod| text(pod, "/metadata/name")).collect();
@@ -95,7 +100,9 @@ impl Destination {
             anyhow::ensure!(!pods.is_empty(), "{name} has no Pod {replica}; it has {names}");
         }
         let running = pods.into_iter().find(is_running);
-        running.with_context(|| format!("no Pod of {name} is running. `readyline check` says why"))
+        Ok(running.ok_or_else(|| {
+            NotRunning(format!("no Pod of {name} is running. `readyline check` says why"))
+        })?)
     }
 
     async fn serve(self, listener: TcpListener, last_error: Arc<Mutex<Option<String>>>) {

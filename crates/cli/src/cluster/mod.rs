@@ -15,7 +15,7 @@ use readyline_proto::parse_namespace;
 pub(crate) use self::{
     api::{Cluster, is_forbidden, items, text},
     credentials::{Account, CredentialFiles, credentials, secret_key},
-    forward::Tunnel,
+    forward::{NotRunning, Tunnel},
     service::{PLANNER, STATE, Server, Service, TRACKER, is_ready, is_running},
 };
 
@@ -74,6 +74,13 @@ impl ClusterFlags {
                 kube::Config::from_custom_kubeconfig(file, &options).await.context(UNUSABLE)?
             }
         };
-        Cluster::new(config, self.install_namespace.clone()).context(UNUSABLE)
+        Cluster::new(config, self.install_namespace.clone(), self.kubectl()?).context(UNUSABLE)
+    }
+
+    fn kubectl(&self) -> anyhow::Result<String> {
+        let file = self.kubeconfig.as_ref().map(|file| file.to_string_lossy());
+        let flags = [("--kubeconfig", file.as_deref()), ("--context", self.context.as_deref())];
+        let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
+        Ok(shlex::try_join(["kubectl"].into_iter().chain(flags))?)
     }
 }

@@ -89,6 +89,15 @@ impl Choice {
         })
     }
 
+    pub(super) fn of_component(name: &str) -> Self {
+        Self { components: vec![name.to_owned()], ..Self::default() }
+    }
+
+    /// Such a choice is no whole `install` line, and reads as if only those components were meant.
+    pub(super) fn names_only_components(&self) -> bool {
+        !self.components.is_empty() && self.image.is_none() && self.overlay == Overlay::Base
+    }
+
     /// The manifests' own image, `readyline`, would be pulled from a registry that is not ours.
     pub(super) fn check_image(&self) -> anyhow::Result<()> {
         ensure!(

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, io::Write, process::ExitCode};
 
 use anyhow::{Context, ensure};
+use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 
 use super::{Choice, object_path, objects};
@@ -13,12 +14,17 @@ use crate::{
 
 /// Print the manifests to delete, unless a Service still depends on Readyline's EndpointSlices
 ///
-/// With no choice of overlay or components, it prints every object of Readyline's that the cluster has.
+/// It prints every object of Readyline's that the cluster has. It takes the flags of `install`, which narrow that only with --force.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  readyline uninstall | kubectl delete -f -")]
 pub(crate) struct Uninstall {
     #[command(flatten)]
     choice: Choice,
+
+    /// Print only what this component adds, such as its rights. Install again without it first
+    #[arg(long, value_name = "COMPONENT", conflicts_with = "Choice",
+          value_parser = PossibleValuesParser::new(readyline_deploy::components()))]
+    only: Option<String>,
 
     /// Print them without asking the cluster anything. A Service that depends on Readyline will send requests to Pods that are gone
     #[arg(long)]
@@ -34,22 +40,28 @@ impl Uninstall {
             self.cluster.install_namespace == "readyline",
             "these manifests are for the namespace readyline; delete your own overlay with kubectl delete -k"
         );
+        ensure!(
+            !self.choice.names_only_components(),
+            "uninstall removes all of Readyline. To drop a component, install again without it, and then pass it to --only"
+        );
         let cluster = if self.force { None } else { Some(self.cluster.cluster().await?) };
-        if let Some(cluster) = &cluster
+        let ends_slices = self.only.as_ref().is_none_or(|name| name == "endpointslices");
+        if let Some(cluster) = cluster.as_ref().filter(|_| ends_slices)
             && report_dependents(cluster).await?
         {
             return Ok(ExitCode::FAILURE);
         }
 
-        let renderings: Vec<String> = match self.choice == Choice::default() {
-            true => Choice::all().iter().map(Choice::render_unchecked).collect::<Result<_, _>>()?,
-            false => vec![self.choice.render()?],
-        };
+        let renderings = self.renderings()?;
         let (mut seen, mut found): (HashSet<String>, Vec<(Value, &str)>) = Default::default();
+        if self.only.is_some() {
+            seen.extend(
+                objects(&Choice::default().render()?)?.iter().map(|(object, _)| path_of(object)),
+            );
+        }
         for rendering in &renderings {
             for (object, document) in objects(rendering)? {
-                let path =
-                    format!("{}/{}", object_path(&object).1, text(&object, "/metadata/name"));
+                let path = path_of(&object);
                 let is_new = seen.insert(path.clone());
                 let is_there = match cluster.as_ref().filter(|_| is_new) {
                     Some(cluster) => cluster.get(&path).await?.is_some(),
@@ -59,7 +71,7 @@ impl Uninstall {
             }
         }
         if found.is_empty() {
-            print::note("Readyline is not installed in this cluster");
+            print::note("the cluster has nothing of that to delete");
             return Ok(ExitCode::SUCCESS);
         }
 
@@ -68,13 +80,32 @@ impl Uninstall {
             let kind = text(object, "/kind");
             (kind == "Namespace", kind.starts_with("ValidatingAdmissionPolicy"))
         });
-        print::note(
-            "Deleting these deletes the namespace readyline, with its Secrets and any SQLite store.",
-        );
+        if self.only.is_none() {
+            print::note(
+                "Deleting these deletes the namespace readyline, with its Secrets and any SQLite store.",
+            );
+        }
+        if let Some(kubectl) = cluster.map(|cluster| cluster.kubectl).filter(|it| it != "kubectl") {
+            print::note(format_args!("Delete them in the same cluster: {kubectl} delete -f -"));
+        }
         let documents: Vec<&str> = found.iter().map(|(_, document)| *document).collect();
         writeln!(std::io::stdout(), "{}", documents.join("\n---\n"))?;
         Ok(ExitCode::SUCCESS)
     }
+
+    /// Where the cluster is asked, all choices follow the user's, so that no right is left behind.
+    fn renderings(&self) -> anyhow::Result<Vec<String>> {
+        if let Some(component) = &self.only {
+            return Ok(vec![Choice::of_component(component).render()?]);
+        }
+        let chosen = (self.choice != Choice::default()).then(|| self.choice.render());
+        let all = (!self.force || chosen.is_none()).then(Choice::all).into_iter().flatten();
+        chosen.into_iter().chain(all.map(|choice| choice.render_unchecked())).collect()
+    }
+}
+
+fn path_of(object: &Value) -> String {
+    format!("{}/{}", object_path(object).1, text(object, "/metadata/name"))
 }
 
 /// Returns whether there are any.

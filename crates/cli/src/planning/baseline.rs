@@ -111,12 +111,14 @@ impl Baseline {
             false
         });
         let known = findings.len();
-        findings.extend(
-            self.read()
-                .unwrap_or_default()
-                .into_iter()
-                .filter(|entry| self.is_for_other_file(entry)),
-        );
+        // An unreadable one may hold the entries of files that this run did not look at.
+        let stored = self.path.exists().then(|| self.read()).transpose().with_context(|| {
+            format!(
+                "cannot read the baseline {}; mend it, or delete it to begin anew",
+                self.path.display()
+            )
+        })?;
+        findings.extend(stored.into_iter().flatten().filter(|entry| self.is_for_other_file(entry)));
         findings.sort_unstable();
         let text = serde_json::to_string_pretty(&Stored { version: VERSION, findings })? + "\n";
         write_atomically(&self.path, text.as_bytes())

@@ -153,13 +153,12 @@ impl Fixes {
             for line in diff.split_inclusive('\n') {
                 let shown = line.trim_end_matches(['\r', '\n']);
                 // A tab and the line's end stay. Anything that a terminal or a CI runner acts on does not.
-                let safe: Vec<_> =
-                    shown.trim_start_matches('\u{feff}').split('\t').map(escape::text).collect();
-                let is_harmless = safe.join("\t") == shown.trim_start_matches('\u{feff}')
-                    || line.starts_with(" \u{feff}");
-                match is_harmless && !is_terminal {
+                let (sign, text) = shown.split_at_checked(1).unwrap_or(("", shown));
+                let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+                let safe = text.split('\t').map(escape::text).collect::<Vec<_>>().join("\t");
+                match safe == text && !is_terminal {
                     true => out.write_all(line.as_bytes())?,
-                    false => writeln!(out, "{}", safe.join("\t"))?,
+                    false => writeln!(out, "{sign}{safe}")?,
                 }
             }
         }

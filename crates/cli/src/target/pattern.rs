@@ -22,9 +22,9 @@ pub(crate) struct Pattern {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Form {
-    /// `NS/NAME`. Scripts wait for a workload by this form, so a stream takes it as it is.
+    /// `NS/NAME` without a cluster. Scripts rely on it to mean that workload and no other.
     Exact,
-    /// A name alone.
+    /// A name without a kind.
     Bare,
     Object(&'static Kind),
     /// The workloads that the cluster says the object's Pods are in. Never empty.
@@ -46,6 +46,7 @@ impl Pattern {
             (Some(first), ..) if typed.is_some_and(|typed| typed != first) => bail!(
                 "{first} is neither the namespace that -n names nor a kind that Readyline knows, such as deploy, sts, ds, pod, svc or ksvc"
             ),
+            (Some(first), ..) if of_context.is_some() => (first, Form::Bare),
             (Some(first), ..) => (first, Form::Exact),
             (None, _, Some(namespace)) => (namespace, Form::Bare),
             (None, _, None) => {
@@ -93,6 +94,7 @@ impl Pattern {
             }
             // Our label usually repeats the name of the object whose Pods have it.
             _ if name == self.name => true,
+            Form::Exact => false,
             Form::Object(kind) if **kind == KNATIVE_SERVICE => is_revision,
             Form::Object(kind) if **kind != SERVICE => is_of(kind),
             _ => is_revision || KINDS.iter().any(is_of),
@@ -183,6 +185,7 @@ mod tests {
     #[test]
     fn without_a_namespace_or_a_cluster_the_first_part_is_the_namespace() {
         assert_eq!(meant("deploy/web", None, None), "deploy/web");
+        assert_eq!(meant("shop/hello", None, None) + &meant("shop/web", None, None), "");
         assert_eq!(meant("blog/search", None, Some("shop")), "blog/deployment.search");
         for (text, typed) in
             [("web", None), ("job/web", Some("shop")), ("deploy/a/b", Some("shop"))]

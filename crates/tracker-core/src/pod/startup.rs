@@ -1,6 +1,6 @@
 //! The record of one start, and its division into phases.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use readyline_proto::v1::{GateKind, StartPhase};
 
@@ -86,7 +86,15 @@ impl Tracked {
         let delayed = self.indices().map(|index| &self.gates()[index]);
         let delayed = delayed.filter(|gate| !gate.timing.delay.is_zero());
         let delay_end = delayed.filter_map(|gate| Some(self.first_seen(gate)? + gate.timing.delay));
-        let port_open = self.checks.iter().filter_map(|check| check.first_connected).max();
+        // A port is open from the first connection of any gate: readiness waits for startup.
+        let mut opened_by_port: BTreeMap<u16, Time> = BTreeMap::new();
+        for (gate, check) in self.gates().iter().zip(&self.checks) {
+            if let (Some(action), Some(at)) = (&gate.action, check.first_connected) {
+                let opened = opened_by_port.entry(action.port).or_insert(at);
+                *opened = at.min(*opened);
+            }
+        }
+        let port_open = opened_by_port.into_values().max();
 
         let mut last = started;
         let mut until = |end: Option<Time>, limit: Time| {
@@ -99,5 +107,22 @@ impl Tracked {
             (StartPhase::Routable, until(Some(routable), routable)),
             (StartPhase::Ready, until(Some(ready), ready)),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Pod, testing::*};
+
+    #[test]
+    fn a_ready_pod_keeps_nothing_of_its_start() {
+        let with_origin = |pod: &Pod| Pod { origin: Some(Box::default()), ..pod.clone() };
+        let keeps = |world: &World, uid: &str| world.tracker.pod(uid).origin.is_some();
+        let mut world = World::cluster([gate("app/readiness")], passing);
+        assert!(keeps(world.see(&with_origin(&pod("a"))), "a"));
+        // Whether it turned Ready, changed again, or was Ready when it was first seen.
+        for uid in ["a", "a", "b"] {
+            assert!(!keeps(world.see(&with_origin(&ready(&pod(uid)))), uid));
+        }
     }
 }

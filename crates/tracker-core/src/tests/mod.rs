@@ -10,6 +10,7 @@ mod pods;
 mod random;
 mod simulation;
 mod specs;
+mod startups;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -189,6 +189,11 @@ impl Tracker {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn pod(&self, uid: &str) -> &Pod {
+        self.tracked(&uid.into()).expect("it is a tracked Pod").pod()
+    }
+
     pub(super) fn tracked(&self, uid: &Uid) -> Option<&Tracked> {
         match &self.by_uid.get(uid)?.rules {
             Rules::Pod(tracked) => Some(tracked),

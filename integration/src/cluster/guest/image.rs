@@ -84,7 +84,8 @@ async fn archive(name: &str, root: &Path, command: &[&str], file: &Path) {
     let config = json!({
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Env": ["PATH=/bin"], "Cmd": command},
+        // At their usual pace, a debug build's retries would take all of the emulated CPU.
+        "config": {"Env": ["PATH=/bin", "READYLINE_REFUSED_BUDGET=10"], "Cmd": command},
         "rootfs": {"type": "layers", "diff_ids": [digest]},
     });
     let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);

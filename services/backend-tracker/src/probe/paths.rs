@@ -13,7 +13,7 @@ use readyline_proto::{
     },
 };
 use readyline_serve::{Caller, invalid_argument};
-use readyline_tracker_core::{Action, BackendView, Protocol, Routability};
+use readyline_tracker_core::{Action, BackendView, Failure, Protocol, Routability, Warning};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
@@ -42,15 +42,20 @@ impl PathService {
         let action = Action { port: address.port(), protocol: Protocol::Tcp };
         let outcome = self.prober.probe(address.ip(), &action, TIMEOUT).await;
         let (connected, message) = (outcome.is_pass(), outcome.to_string());
-        PathAttempt { pod, address: address.to_string(), connected, message }
+        let refused = outcome == Failure::Refused.into();
+        PathAttempt { pod, address: address.to_string(), connected, message, refused }
     }
 }
 
-/// A Ready Pod's name and traffic address. Only such a port is known to be open.
+/// A Ready Pod's name, and an address at which it should listen.
 fn target(view: &BackendView) -> Option<(String, SocketAddr)> {
     let is_ready_pod = view.is_pod() && view.status.routability == Routability::Ready;
     let ip = view.identity.address().filter(|ip| is_ready_pod && is_dialable(*ip))?;
-    let port = u16::try_from(view.identity.ports.first()?.number).ok()?;
+    let port = match &view.status.warning {
+        // A policy may open the traffic port to all, and the probed one to nobody.
+        Some(Warning::NeverReached(gate, _)) => gate.action.as_ref()?.port,
+        _ => u16::try_from(view.identity.ports.first()?.number).ok()?,
+    };
     Some((view.identity.name.to_string(), SocketAddr::new(ip, port)))
 }
 

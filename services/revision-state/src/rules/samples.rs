@@ -56,8 +56,12 @@ impl StartSamples {
         self.has_startup_probe |= startup.has_startup_probe;
     }
 
+    /// Of the most complete starts, so that a restart in an old Pod does not make its template the latest.
     pub(crate) fn latest_time(&self) -> i64 {
-        self.samples.last().map_or(0, |sample| sample.start_time)
+        self.samples
+            .iter()
+            .max_by_key(|sample| sample.millis.len())
+            .map_or(0, |sample| sample.start_time)
     }
 }
 

@@ -18,6 +18,9 @@ const AT_ONCE_MILLIS: u64 = 250;
 /// Less is what a nudge itself takes, so it cannot be saved.
 const LEAST_SAVING_MILLIS: u64 = 250;
 
+/// A startup probe with a period of 1 s, the shortest, may take this long to be reported.
+const SHORTEST_PERIOD_MILLIS: u64 = 1500;
+
 /// The most complete starts of one revision and template.
 struct Starts<'a> {
     stored: &'a StartSamples,
@@ -30,8 +33,13 @@ pub(crate) fn summarize_series(series: &[StartSamples]) -> Vec<StartSummary> {
     let series: Vec<Starts<'_>> = series.iter().map(Starts::of).collect();
     let summary = |(index, starts): (usize, &Starts<'_>)| {
         let before = index.checked_sub(1).map(|before| &series[before]);
-        let slower_by = before.and_then(|before| starts.slower_than(before));
-        StartSummary { slower_by: slower_by.and_then(length), ..starts.summary() }
+        let slower = before.and_then(|before| starts.slower_than(before));
+        let (by, phase) = slower.unzip();
+        StartSummary {
+            slower_by: by.and_then(length),
+            slower_phase: phase.unwrap_or_default().into(),
+            ..starts.summary()
+        }
     };
     series.iter().enumerate().map(summary).collect()
 }
@@ -63,11 +71,19 @@ impl<'a> Starts<'a> {
     }
 
     /// The wait for the kubelet is left out, since it follows the nudges and not the revision.
-    fn slower_than(&self, before: &Self) -> Option<u64> {
+    fn slower_than(&self, before: &Self) -> Option<(u64, StartPhase)> {
         let until_routable = |one: &Sample| one.total() - one.length_of(StartPhase::Ready);
         let (now, then) = (self.median(until_routable), before.median(until_routable));
         let is_comparable = self.known_phases == before.known_phases;
-        now.checked_sub(then).filter(|by| is_comparable && *by >= SLOWER_MILLIS.max(then / 5))
+        let by = now
+            .checked_sub(then)
+            .filter(|by| is_comparable && *by >= SLOWER_MILLIS.max(then / 5))?;
+        let growth = |phase: &StartPhase| {
+            let of = |one: &Sample| one.length_of(*phase);
+            self.median(of).saturating_sub(before.median(of))
+        };
+        let own_phases = self.phases().iter().copied().filter(|phase| *phase != StartPhase::Ready);
+        Some((by, own_phases.max_by_key(growth)?))
     }
 
     /// How much of `phase` a start need not have spent, with the application as it is.
@@ -79,7 +95,10 @@ impl<'a> Starts<'a> {
             }
             StartPhase::Ready => {
                 let followed = sample.nudge_to_ready_millis.is_some_and(|it| it <= FOLLOWED_MILLIS);
-                !followed || self.stored.has_startup_probe
+                match self.stored.has_startup_probe {
+                    true => sample.length_of(phase) > SHORTEST_PERIOD_MILLIS,
+                    false => !followed,
+                }
             }
             _ => false,
         };
@@ -108,23 +127,32 @@ impl<'a> Starts<'a> {
             StartPhase::Running => {
                 "Pulling images, mounting volumes and starting containers take this long. Use a smaller image, or pull it ahead of time."
             }
+            StartPhase::InitialDelay if self.median(|one| self.savable(one, phase)) == 0 => {
+                "The app was still starting when initialDelaySeconds ended, so a shorter delay would gain nothing. Speed up the app."
+            }
+            StartPhase::InitialDelay if self.stored.has_startup_probe => {
+                "Nothing probes during initialDelaySeconds. Remove it from the readiness probe. Remove it from the startup probe only if you raise failureThreshold by as much time, or the app may be killed as it starts."
+            }
             StartPhase::InitialDelay => {
-                "Nothing probes during initialDelaySeconds. Remove it from the readiness and startup probes; `readyline plan --fix` shows how."
+                "Nothing probes during initialDelaySeconds. Remove it from the readiness probe, and leave the liveness probe's as it is."
             }
             StartPhase::PortOpen => {
                 "The app takes this long to listen. Give it more CPU, or less to do before it listens."
             }
             StartPhase::Routable | StartPhase::Unspecified => {
-                "The app warms up, or waits for a gate that only the kubelet judges, such as an exec probe. `readyline why` names the gate during a start."
+                "The app warms up, or waits for a gate that only the kubelet judges, such as an exec probe; `readyline why` names it during a start. Or probes do not get through, which `readyline check` finds."
+            }
+            StartPhase::Ready if self.median(|one| self.savable(one, phase)) == 0 => {
+                "The kubelet needs this long to probe and report."
             }
             StartPhase::Ready if self.stored.has_startup_probe => {
-                "The Pod waits for the kubelet's next startup probe, which no nudge hurries. Give that probe periodSeconds: 1, and a failureThreshold to match."
+                "The Pod waits for the kubelet's next startup probe, which no nudge hurries. Give that probe periodSeconds: 1, and raise failureThreshold to allow as much time."
             }
             StartPhase::Ready if is_nudged => {
                 "The Pod waits for the kubelet in spite of nudges. `readyline check` says whether they work."
             }
             StartPhase::Ready => {
-                "The Pod only waits for the kubelet's next probe. Install the component nudge."
+                "The Pod only waits for the kubelet's next probe. Add the component nudge."
             }
         }
     }
@@ -148,10 +176,10 @@ impl<'a> Starts<'a> {
             phases: self.phases().iter().map(phase_summary).collect(),
             median: length(self.median(Sample::total)),
             slowest: length(self.slowest(Sample::total)),
-            slower_by: None,
             largest_wait: self.largest(Sample::length_of),
             could_save: length(self.median(savable)),
             largest_saving: self.largest(|one, phase| self.savable(one, phase)),
+            ..StartSummary::default()
         }
     }
 }
@@ -199,6 +227,7 @@ mod tests {
             (stored(&[&[0, 4000, 0, 6000]], Some(4000)), 6000, "in spite of nudges"),
             (with_startup_probe(stored(&[&[0, 4000, 0, 6000]], Some(90))), 6000, "periodSeconds"),
             (stored(&[&[30_000, 2, 1, 5000]], None), 35_000, "initialDelaySeconds"),
+            (with_startup_probe(stored(&[&[30_000, 2, 1, 900]], None)), 30_000, "failureThreshold"),
             // The app was not up when its delay ended, so the delay cost nothing.
             (stored(&[&[30_000, 8000, 0, 900]], Some(900)), 0, ""),
         ] {
@@ -223,5 +252,6 @@ mod tests {
         let summaries = summarize_series(&series.map(|start| stored(&[start], None)));
         let slower: Vec<_> = summaries.iter().map(|summary| summary.slower_by).collect();
         assert_eq!(slower, [None, None, None, length(54_600), None, None, None]);
+        assert_eq!(summaries[3].slower_phase(), StartPhase::PortOpen);
     }
 }

@@ -37,9 +37,20 @@ impl Contents {
             // A tracker sees the header values, and the history above has the models.
             listing: Mirror::tracker(api).await.catch_up().await,
             startups: startups.unwrap().into_inner().startups,
-            start_times: api.ranking("", 0).await.workloads,
+            start_times: api
+                .ranking("", 0)
+                .await
+                .workloads
+                .into_iter()
+                .map(without_advice)
+                .collect(),
         }
     }
+}
+
+/// Advice is worked out anew by each release.
+fn without_advice(summary: StartSummary) -> StartSummary {
+    StartSummary { largest_wait: None, largest_saving: None, could_save: None, ..summary }
 }
 
 fn engine(is_postgres: bool) -> (&'static str, Migrator) {

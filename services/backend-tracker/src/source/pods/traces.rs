@@ -117,6 +117,6 @@ fn phases(trace: &str) -> Vec<Vec<u128>> {
 
 #[test]
 fn a_start_is_divided_into_phases_from_its_creation_and_a_restart_from_its_container() {
-    assert_eq!(phases("init-container-3s"), [[0; 7]]);
-    assert_eq!(phases("crash-restart"), [vec![0; 7], vec![0; 4]]);
+    assert_eq!(phases("init-container-3s"), [[0, 5000, 1000, 0, 404, 0, 42]]);
+    assert_eq!(phases("crash-restart"), [vec![0, 0, 2000, 0, 314, 0, 29], vec![0, 439, 0, 959]]);
 }
