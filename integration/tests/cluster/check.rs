@@ -69,8 +69,8 @@ async fn rights_policies_probes_and_services() {
             (format!("delete {policy} readyline-nudge"), "policies", "is missing"),
             (patch(policy, json!({"failurePolicy": "Ignore"})), "policies", "failurePolicy"),
             (patch(binding, json!({"validationActions": ["Audit"]})), "policies", "Deny"),
-            (patch(binding, narrowed), "policies", "leaves some Pods out"),
             (patch(policy, elsewhere), "policies", "does not match updates"),
+            (patch(binding, narrowed), "policies", "leaves some Pods out"),
             (format!("delete {binding} readyline-nudge"), "policies", "has no binding"),
         ] {
             cluster.kubectl(&damage).await.ok();
@@ -125,7 +125,7 @@ async fn nudges_health_and_versions() {
         running[1].stop(Signal::KILL).await;
         shows(&cluster, "health", "failure", "revision-state: 0 of 1 ready").await;
         shows(&cluster, "tracker", "failure", "cannot reach revision-state").await;
-        shows(&cluster, "tracker", "failure", "may not watch pods").await;
+        shows(&cluster, "tracker", "failure", "it has lost a source").await;
         cluster.kubectl("scale -n readyline deployment backend-tracker --replicas 2").await.ok();
         shows(&cluster, "health", "warning", "backend-tracker: 1 of 2 ready").await;
         cluster

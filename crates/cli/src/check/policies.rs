@@ -60,7 +60,7 @@ pub(super) async fn check(
         match policy.map_or(Some("is missing"), |policy| flaw(policy, &bindings, tracker.account())) {
             Some(flaw) => found.fail(
                 format_args!("the tracker could forge any Pod's status, because the policy {name} {flaw}"),
-                format_args!("Install again with {component} among your components, on Kubernetes 1.30 or later. Or delete the binding that grants the right."),
+                format_args!("Undo any edit of it or its binding, and install again with {component} among your components. Before Kubernetes 1.30, delete the ClusterRoleBinding {name}."),
             ),
             None if policy.map(expressions) != released_policy(component).as_ref().map(expressions) => found.warn(
                 format_args!("the expressions of the policy {name} differ from this release's"),
