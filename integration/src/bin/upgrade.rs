@@ -101,7 +101,10 @@ async fn upgrade(earlier: &Path, engine: &str, database: &str, store_replicas: u
         cluster.kubectl("rollout status deployment/web").await.ok();
         eventually("every start is in the history", async || {
             let history = cli(&programs[0], "history -o json", &stores[0]).await;
-            history.matches("/startups/").count() == rollouts * REPLICAS as usize
+            // By Pod, since trackers of two releases may give one start two names.
+            let pods: BTreeSet<&str> =
+                history.lines().filter(|line| line.contains("\"backend\"")).collect();
+            pods.len() == rollouts * REPLICAS as usize
         })
         .await;
     };
