@@ -27,13 +27,14 @@ mod xds_credentials;
 
 use std::{
     env,
+    ffi::OsString,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
-use readyline_serve::{error_chain, parse_flags, telemetry::report_error};
+use readyline_serve::{error_chain, parse_flags_from, telemetry::report_error};
 
 #[cfg(feature = "mimalloc")]
 #[global_allocator]
@@ -105,7 +106,8 @@ fn program_name() -> Option<String> {
 }
 
 fn run_command() -> ExitCode {
-    match run(parse_flags::<Cli>().command) {
+    let arguments = kubectl_flags_last(env::args_os().collect());
+    match run(parse_flags_from::<Cli>(arguments).command) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -113,6 +115,24 @@ fn run_command() -> ExitCode {
             ExitCode::from(COULD_NOT_RUN)
         }
     }
+}
+
+/// kubectl's users type `-n shop` and `--context` before the verb, whose flags they are here.
+fn kubectl_flags_last(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    const WITH_VALUE: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
+    let mut verb = 1;
+    while let Some(word) = arguments.get(verb).and_then(|word| word.to_str()) {
+        verb += match word.split_once('=') {
+            Some((flag, _)) if WITH_VALUE.contains(&flag) => 1,
+            None if WITH_VALUE.contains(&word) => 2,
+            None if word == "--kube" => 1,
+            _ => break,
+        };
+    }
+    if verb < arguments.len() {
+        arguments[1..].rotate_left(verb - 1);
+    }
+    arguments
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -162,6 +182,20 @@ mod tests {
         let has_example = help.is_some_and(|help| help.to_string().contains("readyline "));
         assert!(has_example, "{} has no example", command.get_name());
         command.get_subcommands().for_each(assert_examples);
+    }
+
+    #[test]
+    fn kubectls_flags_may_come_before_the_verb() {
+        let moved = |line: &str| {
+            kubectl_flags_last(line.split(' ').map(OsString::from).collect()).join(" ".as_ref())
+        };
+        assert_eq!(
+            moved("r -n shop --context=a --kube why web"),
+            "r why web -n shop --context=a --kube"
+        );
+        for same in ["r", "r -n", "r -n shop", "r --help", "r why -n shop web"] {
+            assert_eq!(moved(same), same);
+        }
     }
 
     #[test]

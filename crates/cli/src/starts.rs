@@ -16,7 +16,7 @@ use crate::{
 const BAR_COLUMNS: f64 = 40.0;
 /// Enough to compare a rollout with the one before it.
 const WATERFALLS: usize = 2;
-const NO_STARTS: &str = "Pods have been seen to start";
+const NO_STARTS: &str = "Pods have been seen to turn Ready";
 const WHOLE_SECONDS: &str = "* From the Pod's own times, which have whole seconds.";
 
 /// Show where a workload's starts spend their time, or rank workloads by the seconds that they could save
@@ -68,7 +68,10 @@ impl Starts {
         match self.output.output {
             Format::Json => print::json(&summary)?,
             Format::Text if summary.revisions.is_empty() => {
-                self.namespace.note_nothing(NO_STARTS, Some(&found))
+                self.namespace.note_nothing(NO_STARTS, Some(&found));
+                if found.suggestion.is_none() {
+                    print::note("If its Pods do not start, `readyline why` has the cause.");
+                }
             }
             Format::Text => print_revisions(&summary.revisions)?,
         }
@@ -82,7 +85,7 @@ fn print_ranking(ranking: &RankStartsResponse) -> io::Result<()> {
             one.workload.clone(),
             one.starts.to_string(),
             tenths(one.median),
-            tenths(one.could_save),
+            format!("{}{}", one.largest_saving.as_ref().map_or("", bound), tenths(one.could_save)),
             one.largest_saving.as_ref().map_or("-", |wait| phase_name(wait.phase())).to_owned(),
             slower(one),
         ]
@@ -134,15 +137,24 @@ fn print_revisions(revisions: &[StartSummary]) -> io::Result<()> {
     }
     let Some(latest) = revisions.last() else { return Ok(()) };
     let largest = latest.largest_wait.as_ref();
-    largest.iter().try_for_each(|wait| print_wait("Largest wait", wait))?;
+    largest.iter().try_for_each(|wait| print_wait("Largest wait", "", wait))?;
     let saving =
         latest.largest_saving.iter().filter(|it| largest.is_none_or(|wait| wait.phase != it.phase));
-    saving.into_iter().try_for_each(|wait| print_wait("Could also save", wait))
+    saving.into_iter().try_for_each(|wait| print_wait("Could also save", bound(wait), wait))
 }
 
-fn print_wait(title: &str, wait: &StartWait) -> io::Result<()> {
+/// Nobody knows how much of an initial delay the app needs.
+fn bound(saving: &StartWait) -> &'static str {
+    if saving.phase() == StartPhase::InitialDelay { "up to " } else { "" }
+}
+
+fn print_wait(title: &str, bound: &str, wait: &StartWait) -> io::Result<()> {
     print::line("")?;
-    print::line(format_args!("{title}: {}, {}", phase_name(wait.phase()), tenths(wait.median)))?;
+    print::line(format_args!(
+        "{title}: {}, {bound}{}",
+        phase_name(wait.phase()),
+        tenths(wait.median)
+    ))?;
     print::paragraph("  ", &wait.remedy)
 }
 
@@ -182,7 +194,11 @@ fn slower(summary: &StartSummary) -> String {
     summary
         .slower_by
         .map(|by| {
-            format!("slower by {} ({})", tenths(Some(by)), phase_name(summary.slower_phase()))
+            format!(
+                "slower by {}, most in {}",
+                tenths(Some(by)),
+                phase_name(summary.slower_phase())
+            )
         })
         .unwrap_or_default()
 }

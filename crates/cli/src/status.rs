@@ -2,15 +2,15 @@
 
 use std::process::ExitCode;
 
-use readyline_proto::{
-    parse_namespace,
-    v1::{ListWorkloadsRequest, ListWorkloadsResponse, NudgeCounts, Problem, WorkloadStatus},
+use readyline_proto::v1::{
+    ListWorkloadsRequest, ListWorkloadsResponse, NudgeCounts, Problem, WorkloadStatus,
 };
 
 use crate::{
     nodes::print_nodes,
     print::{self, Format, OutputFlag},
     remote::{Remote, ServerFlags, each_page},
+    target::NamespaceFlag,
     watch::STALE,
 };
 
@@ -18,9 +18,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  readyline status -n shop")]
 pub(crate) struct Status {
-    /// Only this namespace's [default: all]
-    #[arg(short, long, value_parser = parse_namespace)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    namespace: NamespaceFlag,
 
     #[command(flatten)]
     output: OutputFlag,
@@ -31,7 +30,7 @@ pub(crate) struct Status {
 
 impl Status {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let namespace = self.namespace.unwrap_or_default();
+        let namespace = self.namespace.namespace.unwrap_or_default();
         let all = list_workloads(&self.server.tracker().await?, &namespace).await?;
         if all.stale {
             print::note(format_args!("warning: {STALE}; {}", all.stale_reason));

@@ -6,6 +6,7 @@ use std::{
 };
 
 use readyline_client::{Backend, Scope, Subscription, Update};
+use readyline_proto::v1::ExplainWorkloadRequest;
 
 use crate::{
     changes::{Printer, dial_address},
@@ -94,7 +95,7 @@ impl Wait {
         let time_left = || Duration::from(timeout).saturating_sub(started.elapsed());
         let tracker = running_tracker(&server, |latest| cause = latest);
         let Ok(remote) = tokio::time::timeout(time_left(), tracker).await else {
-            print::note(format_args!("error: {workload} is not routable after {timeout}: {cause}"));
+            print::note(format_args!("error: no word of {workload} after {timeout}: {cause}"));
             return Ok(ExitCode::FAILURE);
         };
         let mut subscriber = Subscriber::matching(remote?, workload.clone())?;
@@ -107,7 +108,10 @@ impl Wait {
         let is_unknown = subscriber.last_error.is_none() && first.is_none();
         let cause = match (&subscriber.last_error, first) {
             (Some(last_error), _) => last_error.clone(),
-            (None, Some(backend)) => format!("{}: {}", backend.name, backend.message),
+            (None, Some(backend)) => {
+                let cause = subscriber.cause_of(backend).await;
+                format!("{}: {}", backend.name, cause.as_ref().unwrap_or(&backend.message))
+            }
             (None, None) if subscriber.subscription.is_stale() => {
                 "the tracker has no verdict yet".into()
             }
@@ -167,6 +171,23 @@ impl Subscriber {
     fn wants(&self, backend: &Backend) -> bool {
         let name = backend.workload.split_once('/').map_or("", |(_, name)| name);
         self.pattern.as_ref().is_none_or(|pattern| pattern.covers(name))
+    }
+
+    /// What Kubernetes says keeps it from running, if the tracker answers soon.
+    async fn cause_of(&self, backend: &Backend) -> Option<String> {
+        let request =
+            ExplainWorkloadRequest { workload: backend.workload.clone(), ..Default::default() };
+        let mut tracker = self.remote.tracker_client();
+        let page = tokio::time::timeout(HINT_TIMEOUT, tracker.explain_workload(request))
+            .await
+            .ok()?
+            .ok()?;
+        let mut all = page.into_inner().backends.into_iter();
+        Some(
+            all.find(|one| one.backend.as_ref().is_some_and(|it| it.uid == backend.uid))?
+                .cause?
+                .message,
+        )
     }
 
     /// Only a hint, so it must not hold the command up.

@@ -3,6 +3,7 @@
 use std::{
     env,
     error::Error as _,
+    ffi::OsString,
     io::{self, Write},
     process,
 };
@@ -19,10 +20,15 @@ use crate::escape;
 /// A stray URL is not repeated in the error, since it may hold a password. An argument or a
 /// variable with control characters is repeated with them escaped.
 pub fn parse_flags<T: clap::Parser>() -> T {
+    parse_flags_from(env::args_os().collect())
+}
+
+/// The same, for the program's own arguments in another order.
+pub fn parse_flags_from<T: clap::Parser>(arguments: Vec<OsString>) -> T {
     let must_escape = input_needs_escape();
     // Without colours, every escape sequence in clap's message is the user's.
     let mut command = if must_escape { T::command().styles(Styles::plain()) } else { T::command() };
-    let matches = command.try_get_matches_from_mut(env::args_os());
+    let matches = command.try_get_matches_from_mut(arguments);
     let parsed = matches.and_then(|mut matches| {
         T::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut command))
     });

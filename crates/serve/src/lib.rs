@@ -33,7 +33,7 @@ pub use cidrs::DeclaredCidrs;
 pub use dial::{Channel, DialOptions, ServerAddress, ServerAddressError};
 pub use drain::Drain;
 pub use error::ServeError;
-pub use flags::parse_flags;
+pub use flags::{parse_flags, parse_flags_from};
 pub use health::{Health, Pending};
 pub use kubernetes::kube_config;
 pub use listen::ListenOptions;

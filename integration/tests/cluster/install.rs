@@ -63,7 +63,7 @@ async fn each_check_before_installing_fails_when_its_subject_is_broken() {
     const PRE: &str = "check --pre --component nudge,webhook";
     readyline(&cluster, "check").await.fails(1, &["not installed", "check --pre"]);
     readyline(&cluster, "status --kube").await.fails(2, &["no Pod of backend-tracker"]);
-    readyline(&cluster, "wait web --kube --timeout 3s").await.fails(1, &["is not routable"]);
+    readyline(&cluster, "wait web --kube --timeout 3s").await.fails(1, &["no word of default/web"]);
     readyline(&cluster, "check --context other").await.fails(2, &["no context other; it has test"]);
     readyline(&cluster, "check --pre --overlay dev --component nudge --strict").await.ok();
 

@@ -67,12 +67,21 @@ async fn workloads_are_named_as_kubectl_names_them() {
         assert_eq!(starts["revisions"][0]["phases"].as_array().unwrap().len(), 7, "{starts}");
 
         readyline(&cluster, "why deploy/wbe -n shop --kube").await.fails(2, &["Did you mean web?"]);
+        readyline(&cluster, "--kube -n shpo why deploy/web").await.fails(2, &["Did you mean -n shop?"]);
+        prints(&cluster, "status -A --kube", "default/cart").await;
         for line in ["why wbe -n shop", "why default/web", "starts shop/wbe", "watch -n shop wbe"] {
             let mut command = cluster.command("readyline");
             Process::spawn(command.args(line.split(' ')).arg("--kube")).printed("Did you mean shop/deployment.web?").await;
         }
         readyline(&cluster, "status --replica other").await.fails(2, &["has no Pod other"]);
         readyline(&cluster, "status --kube --server a:1").await.fails(2, &["not both"]);
+
+        cluster.apply(workload_pod("stuck", "stuck", &[json!({"name": "app", "image": "elsewhere"})])).await;
+        let full = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"});
+        cluster.kubectl(&format!("patch pod stuck --subresource status --patch {}", json!({"status": {"conditions": [full]}}))).await.ok();
+        let cause = "it has no node (Unschedulable): full";
+        prints(&cluster, "why pod/stuck --kube", cause).await;
+        eventually("wait names the cause too", async || readyline(&cluster, "wait stuck --kube --timeout 3s").await.stderr.contains(cause)).await;
 
         define_knative_kinds(&cluster).await;
         let knative = |kind: &str, metadata: Value| json!({"apiVersion": "serving.knative.dev/v1", "kind": kind, "metadata": metadata});

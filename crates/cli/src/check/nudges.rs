@@ -24,6 +24,9 @@ pub(super) async fn check(
         found.ok("they are off; the component nudge turns them on");
         return Ok(());
     }
+    if view.is_none() {
+        found.skip("no tracker could be asked", "See the check of the tracker above.");
+    }
     if let Some(TrackerView { status, .. }) = view {
         let counts = || status.workloads.iter().filter_map(|it| Some((&it.workload, it.nudges?)));
         let (starts, followed) =

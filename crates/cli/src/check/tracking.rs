@@ -18,7 +18,7 @@ use super::{
     rights::watched_namespaces,
 };
 use crate::{
-    cluster::{Cluster, Server, TRACKER, is_forbidden, text},
+    cluster::{Cluster, NotRunning, Server, TRACKER, is_forbidden, text},
     remote::Remote,
     status::list_workloads,
 };
@@ -49,6 +49,10 @@ impl TrackerView {
         };
         let view = match ask.await {
             Ok(view) => view,
+            Err(error) if error.is::<NotRunning>() => {
+                found.skip("no tracker is running", "See the check of health above.");
+                return None;
+            }
             Err(error) => {
                 let status = if is_forbidden(&error) { Status::Skipped } else { Status::Failure };
                 found.add(status, error_chain(&*error), "Mend that, or any failure above. `readyline status --kube` makes the same call.");

@@ -88,8 +88,8 @@ impl Destination {
         let mut pods = self.service.pods(&self.cluster).await?;
         if pods.is_empty() {
             bail!(NotRunning(format!(
-                "the cluster at {} has no Pod of {name} in the namespace {home}. Is Readyline \
-                 installed? `readyline check` says more",
+                "the cluster at {} has no Pod of {name} in the namespace {home}: it is not \
+                 installed, or is scaled to zero. `readyline check` says which",
                 self.cluster.server
             )));
         }

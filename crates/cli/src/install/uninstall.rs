@@ -82,7 +82,7 @@ impl Uninstall {
         });
         if self.only.is_none() {
             print::note(
-                "Deleting these deletes the namespace readyline, with its Secrets and any SQLite store.",
+                "These manifests include the namespace readyline, with its Secrets and any SQLite store.",
             );
         }
         if let Some(kubectl) = cluster.map(|cluster| cluster.kubectl).filter(|it| it != "kubectl") {

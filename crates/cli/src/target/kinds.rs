@@ -48,10 +48,13 @@ impl Kind {
         })
     }
 
-    /// The API server's path of its objects in `namespace`.
+    /// The API server's path of its objects in `namespace`, or in all if that is empty.
     pub(super) fn path(&self, namespace: &str) -> String {
         let Self { singular, group, version, .. } = self;
         let root = if group.is_empty() { "api".to_owned() } else { format!("apis/{group}") };
-        format!("/{root}/{version}/namespaces/{namespace}/{singular}s")
+        match namespace {
+            "" => format!("/{root}/{version}/{singular}s"),
+            _ => format!("/{root}/{version}/namespaces/{namespace}/{singular}s"),
+        }
     }
 }

@@ -39,8 +39,13 @@ async fn workloads_of(
     let Some(object) = cluster.get(&format!("{}/{name}", kind.path(namespace))).await? else {
         let others = names_in(kind, "").await.unwrap_or_default();
         let nearest = most_alike(others.iter().map(|other| (likeness(other, name), other)));
-        let hint =
-            nearest.map_or("Name another with -n.".to_owned(), |it| format!("Did you mean {it}?"));
+        let hint = match nearest {
+            Some(nearest) => format!("Did you mean {nearest}?"),
+            None => match namespace_with(kind, name, cluster).await {
+                Some(other) => format!("Did you mean -n {other}?"),
+                None => "Name another with -n.".to_owned(),
+            },
+        };
         bail!("there is no {} {name} in the namespace {namespace}. {hint}", kind.singular);
     };
 
@@ -64,6 +69,17 @@ async fn workloads_of(
             vec![label.map_or_else(|| of_object(kind.singular, name), str::to_owned)]
         }
     })
+}
+
+async fn namespace_with(kind: &Kind, name: &str, cluster: &Cluster) -> Option<String> {
+    let (path, fields) = (kind.path(""), format!("metadata.name={name}"));
+    let namespace_of = |object: Value| Some(text(&object, "/metadata/namespace").to_owned());
+    cluster
+        .list_with(&path, ("fieldSelector", &fields), namespace_of)
+        .await
+        .ok()?
+        .into_iter()
+        .next()
 }
 
 async fn of_selected_pods(

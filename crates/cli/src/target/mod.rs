@@ -15,9 +15,13 @@ pub(crate) const HELP: &str = "The workload: NS/NAME, or with -n or --kube as ku
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct NamespaceFlag {
-    /// The namespace [default: for a workload with --kube, your context's; with no workload, all]
+    /// The namespace [default: all; for a workload that is named with --kube, your context's]
     #[arg(short, long, value_parser = parse_namespace)]
     pub(crate) namespace: Option<String>,
+
+    /// As kubectl has it. With no workload, all are the default anyway
+    #[arg(short = 'A', long, conflicts_with = "namespace", hide = true)]
+    all_namespaces: bool,
 }
 
 /// The workloads that a name was found to mean.

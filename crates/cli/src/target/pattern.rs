@@ -142,7 +142,10 @@ pub(super) fn most_alike<T>(scored: impl Iterator<Item = (f64, T)>) -> Option<T>
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        match self.only() {
+            Some(workload) => workload.fmt(f),
+            None => write!(f, "{}/{}", self.namespace, self.name),
+        }
     }
 }
 

@@ -131,10 +131,10 @@ impl<'a> Starts<'a> {
                 "The app was still starting when initialDelaySeconds ended, so a shorter delay would gain nothing. Speed up the app."
             }
             StartPhase::InitialDelay if self.stored.has_startup_probe => {
-                "Nothing probes during initialDelaySeconds. Remove it from the readiness probe. Remove it from the startup probe only if you raise failureThreshold by as much time, or the app may be killed as it starts."
+                "Nothing probes during initialDelaySeconds, and the app needs only part of it. Remove it from the readiness probe. Remove it from the startup probe only if you raise failureThreshold by as much time, or the app may be killed as it starts."
             }
             StartPhase::InitialDelay => {
-                "Nothing probes during initialDelaySeconds. Remove it from the readiness probe, and leave the liveness probe's as it is."
+                "Nothing probes during initialDelaySeconds, and the app needs only part of it. Remove it from the readiness probe, and leave the liveness probe's as it is."
             }
             StartPhase::PortOpen => {
                 "The app takes this long to listen. Give it more CPU, or less to do before it listens."
