@@ -81,12 +81,12 @@ async fn rights_policies_probes_and_services() {
 
         // As a network policy would. The stand-in kubelet must not notice, as a real one does not.
         cluster.kubelet.pause_probes();
-        nft("table ip policy { chain input { type filter hook input priority 0; tcp dport 8080 drop; }; }").await;
+        nft("table ip firewall { chain input { type filter hook input priority 0; tcp dport 8080 drop; }; }").await;
         shows(&cluster, "probes", "failure", "timed out while connecting").await;
         readyline(&cluster, "check").await.fails(1, &["in shop", "NetworkPolicies"]);
-        nft("insert rule ip policy input tcp dport 8080 reject with tcp reset").await;
+        nft("insert rule ip firewall input tcp dport 8080 reject with tcp reset").await;
         shows(&cluster, "probes", "warning", "refuses connections").await;
-        nft("delete table ip policy").await;
+        nft("delete table ip firewall").await;
         cluster.kubelet.resume_probes();
         shows(&cluster, "probes", "ok", "they get through in shop").await;
 
