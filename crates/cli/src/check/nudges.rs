@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     report::{Findings, some_of},
-    tracking::TrackerView,
+    tracking::{TrackerView, skip_without_tracker},
     versions::minor,
 };
 use crate::cluster::{Cluster, Server, text};
@@ -23,9 +23,6 @@ pub(super) async fn check(
     if tracker.flag("nudge-kubelet").is_none() {
         found.ok("they are off; the component nudge turns them on");
         return Ok(());
-    }
-    if view.is_none() {
-        found.skip("no tracker could be asked", "See the check of the tracker above.");
     }
     if let Some(TrackerView { status, .. }) = view {
         let counts = || status.workloads.iter().filter_map(|it| Some((&it.workload, it.nudges?)));
@@ -50,6 +47,8 @@ pub(super) async fn check(
         } else if starts > 0 {
             found.ok(format_args!("Ready followed {followed} of {starts} nudged starts"));
         }
+    } else {
+        skip_without_tracker(found);
     }
     check_kubelets(found, cluster).await
 }

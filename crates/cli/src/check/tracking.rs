@@ -94,6 +94,11 @@ pub(super) fn check_plans(found: &mut Findings<'_>, cluster: &Cluster, installed
     }
 }
 
+/// For a check that needs a [`TrackerView`], when there is none.
+pub(super) fn skip_without_tracker(found: &mut Findings<'_>) {
+    found.skip("no tracker could be asked", "See the check of the tracker above.");
+}
+
 pub(super) async fn check_probes(
     found: &mut Findings<'_>,
     cluster: &Cluster,
@@ -102,7 +107,7 @@ pub(super) async fn check_probes(
     only: Option<&str>,
 ) -> anyhow::Result<()> {
     let Some(view) = view else {
-        found.skip("no tracker could be asked", "See the check of the tracker above.");
+        skip_without_tracker(found);
         return Ok(());
     };
     let workloads = view.status.workloads.iter();

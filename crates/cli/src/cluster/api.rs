@@ -109,6 +109,15 @@ pub(crate) fn is_forbidden(error: &anyhow::Error) -> bool {
     status_of(error) == Some(StatusCode::FORBIDDEN)
 }
 
+/// The path of a resource's objects in `namespace`, or in all if that is empty.
+pub(crate) fn resource_path(group: &str, version: &str, plural: &str, namespace: &str) -> String {
+    let root = if group.is_empty() { "api".to_owned() } else { format!("apis/{group}") };
+    match namespace {
+        "" => format!("/{root}/{version}/{plural}"),
+        _ => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
+    }
+}
+
 /// The string at a JSON pointer. Empty if there is none.
 pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()

@@ -13,7 +13,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use readyline_proto::parse_namespace;
 
 pub(crate) use self::{
-    api::{Cluster, is_forbidden, items, text},
+    api::{Cluster, is_forbidden, items, resource_path, text},
     credentials::{Account, CredentialFiles, credentials, secret_key},
     forward::{NotRunning, Tunnel},
     service::{PLANNER, STATE, Server, Service, TRACKER, is_ready, is_running},

@@ -8,7 +8,10 @@ use clap::{ValueEnum, builder::PossibleValuesParser};
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use crate::{cluster::text, planning::run_kustomize};
+use crate::{
+    cluster::{resource_path, text},
+    planning::run_kustomize,
+};
 
 /// Components that set the same flag, with which a tracker would not start.
 const ALTERNATIVES: [&[&str]; 2] = [
@@ -162,11 +165,7 @@ pub(crate) fn object_path(object: &Value) -> (ApiResource, String) {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let resource =
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text(object, "/kind")));
-    let root = if group.is_empty() { "api" } else { "apis" };
-    let path = match text(object, "/metadata/namespace") {
-        "" => format!("/{root}/{api_version}/{}", resource.plural),
-        namespace => format!("/{root}/{api_version}/namespaces/{namespace}/{}", resource.plural),
-    };
+    let path = resource_path(group, version, &resource.plural, text(object, "/metadata/namespace"));
     (resource, path)
 }
 

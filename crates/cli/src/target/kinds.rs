@@ -1,5 +1,7 @@
 //! The kinds that can name a workload, with kubectl's spellings of each.
 
+use crate::cluster::resource_path;
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Kind {
     pub(super) singular: &'static str,
@@ -51,10 +53,6 @@ impl Kind {
     /// The API server's path of its objects in `namespace`, or in all if that is empty.
     pub(super) fn path(&self, namespace: &str) -> String {
         let Self { singular, group, version, .. } = self;
-        let root = if group.is_empty() { "api".to_owned() } else { format!("apis/{group}") };
-        match namespace {
-            "" => format!("/{root}/{version}/{singular}s"),
-            _ => format!("/{root}/{version}/namespaces/{namespace}/{singular}s"),
-        }
+        resource_path(group, version, &format!("{singular}s"), namespace)
     }
 }
