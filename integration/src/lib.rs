@@ -19,7 +19,9 @@ mod wait;
 pub use app::{Answer, App, Seen};
 pub use launcher::{Launcher, Services};
 pub use postgres::Postgres;
-pub use process::{Finished, Process, binary, example, free_address, repository, rerun_test, run};
+pub use process::{
+    Finished, Process, binary, example, free_address, pause_child, repository, rerun_test, run,
+};
 pub use readyline::{Readyline, endpoint, pod};
 pub use router::Router;
 pub use samples::Terminal;

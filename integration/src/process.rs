@@ -13,7 +13,7 @@ use std::{
     },
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader},
     process::{Child, ChildStdin, Command},
@@ -212,7 +212,7 @@ impl Process {
 
     /// Freezes it with SIGSTOP, as a starved or suspended machine would.
     pub fn pause(&self) {
-        self.signal(Signal::STOP);
+        pause_child(self.id());
     }
 
     /// Lets it go on, with SIGCONT.
@@ -261,4 +261,14 @@ fn collect(pipe: Option<impl AsyncRead + Send + Unpin + 'static>) -> Lines {
         }
     });
     lines
+}
+
+/// Sends SIGSTOP to a child of this process, and returns when all of its threads have stopped.
+/// Sending is not enough: on a busy machine the others run on until one of them takes the signal.
+pub fn pause_child(id: u32) {
+    let pid = Pid::from_raw(id.cast_signed()).expect("a child's ID is positive");
+    kill_process(pid, Signal::STOP).expect("the child is ours to signal");
+    // An exit ends the wait too, and is left for the child's owner to collect.
+    let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), until)).expect("it can be waited for");
 }

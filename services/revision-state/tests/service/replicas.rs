@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use futures_util::future::join_all;
-use readyline_integration::{Postgres, eventually};
+use readyline_integration::{Postgres, eventually, pause_child};
 use readyline_proto::v1::{DeclareBackendRequest, Event, Revision, event::Change};
 use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{AssertSqlSafe, Executor, PgConnection, postgres::PgListener};
@@ -173,8 +173,8 @@ async fn assert_lock_is_taken_away(site: &Site, one: &Api, stall: impl Fn(), res
 async fn a_paused_replica_loses_the_write_lock() {
     let site = Site::on_postgres().await;
     let one = site.start().await;
-    let id = one.process.id().unwrap().cast_signed();
-    let (pause, resume) = (|| signal(id, Signal::STOP), || signal(id, Signal::CONT));
+    let id = one.process.id().unwrap();
+    let (pause, resume) = (|| pause_child(id), || signal(id.cast_signed(), Signal::CONT));
     assert_lock_is_taken_away(&site, &one, pause, resume).await;
 }
 
