@@ -16,6 +16,10 @@ const SHARE_LIFETIME: Duration = Duration::from_millis(10);
 /// Attempts in a thousand seconds. Whole numbers add and subtract without drift.
 type Rate = u64;
 
+fn rate_of(interval: Duration) -> Rate {
+    (1000.0 / interval.as_secs_f64()).ceil() as Rate
+}
+
 #[derive(Debug)]
 pub struct Budgets {
     refused: Budget,
@@ -51,9 +55,13 @@ impl Budgets {
         wanted: Duration,
         now: Time,
     ) -> (Claim, Duration) {
-        let rate = (1000.0 / wanted.as_secs_f64()).ceil() as Rate;
+        let rate = rate_of(wanted);
         let stretch = self.budget_for(kind).add(namespace, rate, now);
         (Claim { kind, rate }, wanted.mul_f64(stretch))
+    }
+
+    pub(crate) fn has_spare_requests(&self, interval: Duration) -> bool {
+        self.request.demand + rate_of(interval) <= self.request.limit
     }
 
     pub fn release(&mut self, namespace: &str, claim: Claim) {

@@ -32,6 +32,8 @@ pub(crate) struct Check {
     pub(crate) attempts: u64,
     /// When a probe of a Pod first made a connection.
     pub(crate) first_connected: Option<Time>,
+    /// How many requests fewer than at the plain pace it has been sent. `None` from its first pass.
+    saved_requests: Option<f32>,
     passes_in_a_row: u32,
     failures_in_a_row: u32,
     errors_in_a_row: u32,
@@ -60,6 +62,7 @@ impl Check {
             last: None,
             attempts: 0,
             first_connected: None,
+            saved_requests: (!passed).then_some(0.0),
             passes_in_a_row: 0,
             failures_in_a_row: 0,
             errors_in_a_row: 0,
@@ -149,6 +152,9 @@ impl Check {
     ) {
         let Schedule::InFlight { base, .. } = self.schedule else { return };
         self.release(cx);
+        if let (Regime::Starting { age }, true) = (regime, outcome.is_pass()) {
+            self.record_first_pass(gate, age, cx);
+        }
         self.count(gate, outcome, regime, cx.now);
         self.last = Some((outcome, cx.now));
 
@@ -161,12 +167,14 @@ impl Check {
                 base + pace::REQUEST_INTERVAL
             }
             (Regime::Starting { age }, Outcome::Failed(Failure::Refused)) => {
-                base + self.fast_interval(RetryKind::Refused, age, timing.period, cx)
+                let wanted = RetryKind::Refused.interval(age);
+                base + self.claim(RetryKind::Refused, wanted, timing.period, cx)
             }
             (Regime::Starting { age }, _)
                 if !outcome.is_pass() || (timing.fast_passes && !self.passed) =>
             {
-                base + self.fast_interval(RetryKind::Request, age, timing.period, cx)
+                let wanted = self.request_interval(gate, age, cx);
+                base + self.claim(RetryKind::Request, wanted, timing.period, cx)
             }
             // Counted from the answer, so that the passes of a threshold are a full period apart.
             (_, _) if outcome.is_pass() && !self.passed && !timing.fast_passes => {
@@ -202,14 +210,41 @@ impl Check {
         }
     }
 
-    fn fast_interval(
+    /// Whether it has been probed, and no probe of it has passed.
+    pub(crate) fn awaits_first_pass(&self) -> bool {
+        self.saved_requests.is_some() && self.last.is_some()
+    }
+
+    /// Teaches the pace of the revision's later starts. Only the first call counts.
+    pub(crate) fn record_first_pass(&mut self, gate: &Gate, age: Duration, cx: &mut Context<'_>) {
+        if self.saved_requests.take().is_some() {
+            let failed = self.outcome().filter(|last| last.is_failure());
+            cx.record_first_pass(gate, age, failed.is_some_and(|it| it != Failure::Refused.into()));
+        }
+    }
+
+    fn request_interval(&mut self, gate: &Gate, age: Duration, cx: &Context<'_>) -> Duration {
+        let period = gate.timing.period;
+        let plain = |age: Duration| RetryKind::Request.interval(age).min(period);
+        let Some(saved) = &mut self.saved_requests else { return plain(age) };
+        let Some(window) = cx.usual_pass(gate) else { return plain(age) };
+        let mut interval = window.interval(age, f64::from(*saved), plain).min(period);
+        if interval < plain(age) && !cx.has_spare_requests(interval) {
+            interval = plain(age);
+        }
+        let skipped = interval.div_duration_f32(plain(age.saturating_add(interval))) - 1.0;
+        *saved = (*saved + skipped).max(0.0);
+        interval
+    }
+
+    /// The interval that the budget grants.
+    fn claim(
         &mut self,
         kind: RetryKind,
-        age: Duration,
+        wanted: Duration,
         period: Duration,
         cx: &mut Context<'_>,
     ) -> Duration {
-        let wanted = kind.interval(age);
         if wanted >= period {
             return period;
         }

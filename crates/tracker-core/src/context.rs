@@ -8,6 +8,7 @@ use super::{
     BackendView, FeedId, Freshness, Gate, Heartbeat, Identity, NodeEvent, NudgeEffect, Source,
     Sources, Startup, Time, Uid,
     budget::{Budgets, Claim},
+    forecast::{Forecasts, Window},
     nudge::{Nodes, Queue, Ticket},
     pace::RetryKind,
 };
@@ -60,6 +61,7 @@ pub enum Output {
 pub(crate) struct Shared {
     pub(crate) sources: Arc<Sources>,
     pub(crate) budgets: Budgets,
+    forecasts: Forecasts,
     pub(crate) outputs: VecDeque<Output>,
     pub(crate) nudge_queue: Queue,
     pub(crate) nodes: Nodes,
@@ -72,6 +74,7 @@ impl Shared {
         Self {
             sources: Arc::new(sources),
             budgets,
+            forecasts: Forecasts::default(),
             outputs: VecDeque::new(),
             nudge_queue,
             nodes,
@@ -153,6 +156,21 @@ impl<'a> Context<'a> {
 
     pub(crate) fn claim_retries(&mut self, kind: RetryKind, wanted: Duration) -> (Claim, Duration) {
         self.shared.budgets.claim(kind, self.identity.workload.namespace(), wanted, self.now)
+    }
+
+    /// Whether a request every `interval` would stretch nobody's.
+    pub(crate) fn has_spare_requests(&self, interval: Duration) -> bool {
+        self.shared.budgets.has_spare_requests(interval)
+    }
+
+    /// When `gate` has passed in this revision's earlier starts, if those were slow.
+    pub(crate) fn usual_pass(&self, gate: &Gate) -> Option<Window> {
+        self.shared.forecasts.window(self.identity, gate)
+    }
+
+    /// See [`Forecasts::record`].
+    pub(crate) fn record_first_pass(&mut self, gate: &Gate, age: Duration, failed_requests: bool) {
+        self.shared.forecasts.record(self.identity, gate, age, failed_requests, self.now);
     }
 
     pub(crate) fn release_retries(&mut self, claim: Claim) {

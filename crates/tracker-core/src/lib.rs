@@ -13,6 +13,7 @@ mod budget;
 mod check;
 mod context;
 mod declared;
+mod forecast;
 mod lost;
 mod messages;
 mod nudge;

@@ -11,7 +11,7 @@ mod startup;
 mod state;
 mod status;
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Duration};
 
 use readyline_proto::v1::GateKind;
 
@@ -22,7 +22,7 @@ pub use self::{
 };
 use self::{nudges::Nudges, stage::Stage};
 use crate::{
-    Context, Outcome, Plan, Planned, ProbeId, Time,
+    Context, Gate, Outcome, Plan, Planned, ProbeId, Time,
     check::{Check, Regime},
     pace::RECHECK_INTERVAL,
 };
@@ -215,7 +215,7 @@ impl Tracked {
         }
         let regime = match self.stage {
             Stage::Early(_) => Regime::Steady { period: RECHECK_INTERVAL },
-            _ => Regime::Starting { age: cx.now.since(self.started_at(&gate).unwrap_or(cx.now)) },
+            _ => Regime::Starting { age: self.age_of(&gate, cx.now) },
         };
         self.checks[index].record(&gate, outcome, regime, cx);
     }
@@ -230,11 +230,28 @@ impl Tracked {
         }
         self.enter(self.stage_from_probes(is_stale, cx.now), cx.now);
 
+        self.record_kubelets_passes(cx);
         let deadlines = [self.advance_probes(cx), self.advance_nudges(is_stale, cx)];
         if let Stage::Ready(_) = self.stage {
             self.record_startup(cx);
         }
         deadlines.into_iter().flatten().min()
+    }
+
+    /// The kubelet may pass a slow app between two of our requests.
+    fn record_kubelets_passes(&mut self, cx: &mut Context<'_>) {
+        for index in 0..self.checks.len() {
+            if self.checks[index].awaits_first_pass() && (self.pod.is_ready() || self.passes(index))
+            {
+                let gate = self.gates()[index].clone();
+                let age = self.age_of(&gate, cx.now);
+                self.checks[index].record_first_pass(&gate, age, cx);
+            }
+        }
+    }
+
+    fn age_of(&self, gate: &Gate, now: Time) -> Duration {
+        now.since(self.started_at(gate).unwrap_or(now))
     }
 
     fn advance_probes(&mut self, cx: &mut Context<'_>) -> Option<Time> {

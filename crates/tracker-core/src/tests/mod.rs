@@ -2,6 +2,7 @@
 
 mod declared;
 mod feeds;
+mod forecasts;
 mod lost;
 mod nudges;
 mod pace;
