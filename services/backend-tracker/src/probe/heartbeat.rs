@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use readyline_tracker_core::{Heartbeat, Reply};
 use tokio::{runtime::Builder, sync::mpsc, time::Instant};
 
-use super::connection::{Handshake, dial};
+use super::dialer::{Dialer, Handshake};
 
 /// Few enough that no probe result waits long behind them in the driver.
 const REPLIES_AT_ONCE: usize = 256;
@@ -43,11 +43,12 @@ async fn run(
     mut orders: mpsc::UnboundedReceiver<Vec<Heartbeat>>,
     replies: mpsc::UnboundedSender<Vec<(Heartbeat, Reply)>>,
 ) {
+    let dialer = Dialer::new(Handshake::Half);
     let mut in_flight = FuturesUnordered::new();
     loop {
         tokio::select! {
             batch = orders.recv() => match batch {
-                Some(batch) => in_flight.extend(batch.into_iter().map(send)),
+                Some(batch) => in_flight.extend(batch.into_iter().map(|one| send(&dialer, one))),
                 None => return,
             },
             Some(first) = in_flight.next() => {
@@ -58,8 +59,8 @@ async fn run(
     }
 }
 
-async fn send(heartbeat: Heartbeat) -> (Heartbeat, Reply) {
+async fn send(dialer: &Dialer, heartbeat: Heartbeat) -> (Heartbeat, Reply) {
     let deadline = Instant::now() + heartbeat.timeout;
-    let dialled = dial(heartbeat.address, Handshake::Half, deadline).await;
+    let dialled = dialer.dial(heartbeat.address, deadline).await;
     (heartbeat, dialled.map_or_else(Reply::from, |_| Reply::Answer))
 }

@@ -10,14 +10,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{
-    answered_by,
-    connection::{
-        Connection, {self},
-    },
-    request::Hop,
-    tls::Connectors,
-};
+use super::{Prober, answered_by, connection::Connection, request::Hop, tls::Connectors};
 
 /// The kubelet's limits.
 const MAX_REQUESTS: usize = 10;
@@ -29,7 +22,7 @@ pub(super) async fn probe(
     socket: TcpStream,
     address: SocketAddr,
     get: &HttpGet,
-    tls: &Connectors,
+    Prober { dialer, tls }: &Prober,
     deadline: Instant,
 ) -> Result<Outcome, Outcome> {
     let mut hop = Hop::first(address, get);
@@ -43,9 +36,7 @@ pub(super) async fn probe(
         };
         let socket = match first_socket.take() {
             Some(socket) => socket,
-            None => connection::dial(hop.address, connection::Handshake::Full, deadline)
-                .await
-                .map_err(after_redirect)?,
+            None => dialer.dial(hop.address, deadline).await.map_err(after_redirect)?,
         };
         let (_connection, response) = answered_by(deadline, exchange(socket, &hop, get, tls))
             .await

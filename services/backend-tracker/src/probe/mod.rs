@@ -7,6 +7,7 @@
 //! nothing. gRPC passes on `SERVING`, in plaintext or with `mode: TLS`.
 
 mod connection;
+mod dialer;
 mod grpc;
 mod heartbeat;
 mod http;
@@ -24,7 +25,7 @@ use std::{
 use readyline_tracker_core::{Action, Failure, Outcome, Protocol};
 use tokio::time::{Instant, timeout_at};
 
-use self::connection::Handshake;
+use self::dialer::{Dialer, Handshake};
 pub(crate) use self::{heartbeat::Heartbeats, paths::PathService};
 
 /// Apps and meshes recognise probes by this prefix, to skip logging or authentication.
@@ -32,12 +33,13 @@ const USER_AGENT: &str = "kube-probe/1.34";
 
 #[derive(Debug)]
 pub(crate) struct Prober {
+    dialer: Dialer,
     tls: tls::Connectors,
 }
 
 impl Prober {
     pub(crate) fn new() -> Result<Self, rustls::Error> {
-        Ok(Self { tls: tls::Connectors::new()? })
+        Ok(Self { dialer: Dialer::new(Handshake::Full), tls: tls::Connectors::new()? })
     }
 
     /// Makes one attempt. `timeout` covers all of it: connecting, TLS, redirects and the body.
@@ -45,12 +47,12 @@ impl Prober {
         let deadline = Instant::now() + timeout;
         let address = SocketAddr::new(ip, action.port);
         let attempt = async {
-            let socket = connection::dial(address, Handshake::Full, deadline).await?;
+            let socket = self.dialer.dial(address, deadline).await?;
             // Boxed, since most attempts end at a refusal and need none of this state.
             match &action.protocol {
                 Protocol::Tcp => Ok(Outcome::Passed),
                 Protocol::Http(get) => {
-                    Box::pin(http::probe(socket, address, get, &self.tls, deadline)).await
+                    Box::pin(http::probe(socket, address, get, self, deadline)).await
                 }
                 Protocol::Grpc { service, tls } => {
                     let tls = tls.then_some(&self.tls);

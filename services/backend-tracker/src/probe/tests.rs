@@ -216,7 +216,7 @@ async fn a_connection_to_itself_is_no_pass_and_frees_the_port() {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = socket.local_addr().unwrap();
     let looped = socket.connect(address).await.unwrap();
-    let verdict = connection::refuse_self_connection(looped, address);
+    let verdict = dialer::refuse_self_connection(looped, address);
     assert_eq!(verdict.unwrap_err(), Failure::Refused.into());
     TcpSocket::new_v4().unwrap().bind(address).unwrap();
 }
@@ -224,7 +224,7 @@ async fn a_connection_to_itself_is_no_pass_and_frees_the_port() {
 #[test]
 fn running_out_of_sockets_is_the_trackers_fault() {
     for errno in [rustix::io::Errno::MFILE, rustix::io::Errno::ADDRNOTAVAIL] {
-        assert_eq!(connection::classify(&errno.into()), Outcome::NoSocket);
+        assert_eq!(dialer::classify(&errno.into()), Outcome::NoSocket);
     }
 }
 
@@ -233,9 +233,25 @@ fn running_out_of_sockets_is_the_trackers_fault() {
 async fn an_application_never_sees_half_a_handshake() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, deadline) = (listener.local_addr().unwrap(), Instant::now() + PATIENT);
+    let half = Dialer::new(Handshake::Half);
     for _ in 0..20 {
-        connection::dial(address, Handshake::Half, deadline).await.unwrap();
+        // This leaves it a socket that has been used.
+        half.dial("127.0.0.1:1".parse().unwrap(), deadline).await.unwrap_err();
+        half.dial(address, deadline).await.unwrap();
     }
-    let whole = connection::dial(address, Handshake::Full, deadline).await.unwrap();
+    let whole = Dialer::new(Handshake::Full).dial(address, deadline).await.unwrap();
     assert_eq!(listener.accept().await.unwrap().1, whole.local_addr().unwrap());
+}
+
+#[tokio::test]
+async fn a_refusal_has_no_bearing_on_the_next_attempt() {
+    let (dialer, deadline) = (Dialer::new(Handshake::Full), Instant::now() + PATIENT);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    for closed in ["127.0.0.1:1", "[::1]:1", "127.0.0.1:2"] {
+        dialer.dial(closed.parse().unwrap(), deadline).await.unwrap_err();
+        let refused = dialer.dial("127.0.0.1:1".parse().unwrap(), deadline).await;
+        assert_eq!(refused.unwrap_err(), Failure::Refused.into());
+        let stream = dialer.dial(listener.local_addr().unwrap(), deadline).await.unwrap();
+        assert_eq!(listener.accept().await.unwrap().1, stream.local_addr().unwrap());
+    }
 }
