@@ -110,7 +110,9 @@ pub(crate) fn connections(
     let state = (listener, tls, slots, warnings, JoinSet::new());
     stream::unfold(state, move |mut state| async move {
         let (listener, tls, slots, warnings, handshakes) = &mut state;
+        // A crowd of clients is let in one at a time, so that it delays no other work for long.
         let accepted = loop {
+            tokio::task::yield_now().await;
             let socket = tokio::select! {
                 socket = listener.accept() => socket,
                 Some(done) = handshakes.join_next() => match done {

@@ -15,6 +15,7 @@ mod slices;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod xds;
 
 pub(crate) use hub::Hub;

@@ -22,6 +22,7 @@ use super::{
     scope::Scope,
     send::{Account, Budgeted, Streamed, streamed},
     stream::BackendStream,
+    turns::SnapshotTurns,
 };
 use crate::{clock::Clock, problems::Problems};
 
@@ -55,6 +56,7 @@ pub(crate) struct Service {
     problems: Problems,
     clock: Clock,
     streams: Quota,
+    turns: SnapshotTurns,
     nudging: bool,
 }
 
@@ -72,6 +74,7 @@ impl Service {
             problems,
             clock,
             streams: Quota::new(MAX_STREAMS, "streams of backends"),
+            turns: SnapshotTurns::default(),
             nudging,
         }
     }
@@ -110,7 +113,8 @@ impl BackendTracker for Service {
         };
         caller.check(scope.namespace())?;
         let permit = self.streams.take(&caller, 1)?;
-        Ok(streamed(BackendStream::new(&self.hub, scope, account, self.clock, permit)?))
+        let stream = BackendStream::new(&self.hub, scope, account, self.clock, permit)?;
+        Ok(streamed(self.turns.pace(stream)))
     }
 
     async fn explain_workload(

@@ -49,11 +49,15 @@ impl BackendStream {
         clock: Clock,
         permit: Permits,
     ) -> Result<Self, Refusal> {
-        let subscription = hub.subscribe_remote(scope, account)?;
+        let subscription = hub.subscribe_remote(scope, account.clone())?;
         // Routers that all connect at once, as after a restart, must not all beat at once.
         let phase = ((subscription.number() - 1) as f64 * GOLDEN_RATIO).fract();
-        let first = Instant::now() + HEARTBEAT_INTERVAL.mul_f64(1.0 - phase);
-        let mut heartbeats = interval_at(first, HEARTBEAT_INTERVAL);
+        let now = Instant::now();
+        // The streams of one connection do, so that one write carries all of their heartbeats.
+        let first = account.first_heartbeat(now + HEARTBEAT_INTERVAL.mul_f64(1.0 - phase));
+        let passed = now.duration_since(first).div_duration_f64(HEARTBEAT_INTERVAL).ceil();
+        let mut heartbeats =
+            interval_at(first + HEARTBEAT_INTERVAL.mul_f64(passed), HEARTBEAT_INTERVAL);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Skip);
         Ok(Self { subscription, clock, heartbeats, budget: hub.budget().clone(), _permit: permit })
     }

@@ -310,6 +310,19 @@ async fn heartbeats_come_every_five_seconds_and_when_staleness_changes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_streams_of_one_connection_beat_together() {
+    let hub = synced_hub();
+    let _first = watch(&hub, Scope::Everything);
+    tokio::time::advance(Duration::from_millis(12_000)).await;
+    let mut later = watch(&hub, Scope::Everything);
+    events(&mut later);
+    tokio::time::advance(Duration::from_millis(2900)).await;
+    assert_eq!(events(&mut later), []);
+    tokio::time::advance(Duration::from_millis(200)).await;
+    assert_eq!(summary(&mut later), ["heartbeat stale=false"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn draining_ends_a_stream_with_unavailable() {
     let hub = synced_hub();
     let mut stream = watch(&hub, Scope::Everything);

@@ -1,7 +1,7 @@
 //! The latest view of every backend, in order, so that a snapshot can be read a part at a time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     ops::Bound::{Excluded, Included, Unbounded},
     sync::Arc,
 };
@@ -16,7 +16,9 @@ use crate::outlet::{scope::Scope, size::encoded_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Backends {
-    by_workload: BTreeMap<Arc<WorkloadName>, Workload>,
+    by_workload: HashMap<Arc<WorkloadName>, Workload>,
+    /// The same in order. A tree of names is several times slower to search.
+    names: BTreeSet<Arc<WorkloadName>>,
     with_pods: BTreeSet<Arc<WorkloadName>>,
 }
 
@@ -85,7 +87,7 @@ impl Backends {
 
     pub(super) fn has_pods(&self, scope: &Scope) -> bool {
         match scope {
-            Scope::Workload(name) => self.with_pods.contains(name),
+            Scope::Workload(name) => self.by_workload.get(name).is_some_and(Workload::has_pods),
             _ => scope.contains_any(&self.with_pods),
         }
     }
@@ -93,7 +95,10 @@ impl Backends {
     /// Returns the view that this one replaces.
     pub(super) fn insert(&mut self, view: Arc<BackendView>) -> Option<Arc<BackendView>> {
         let name = view.identity.workload.clone();
-        let workload = self.by_workload.entry(name.clone()).or_default();
+        let workload = self.by_workload.entry(name.clone()).or_insert_with(|| {
+            self.names.insert(name.clone());
+            Workload::default()
+        });
         let had_pods = workload.has_pods();
         workload.counts.add(&view, 1);
         let old = workload.by_uid.insert(view.identity.uid.clone(), view);
@@ -114,6 +119,7 @@ impl Backends {
         }
         if workload.by_uid.is_empty() {
             self.by_workload.remove(name);
+            self.names.remove(name);
         }
         Some(gone)
     }
@@ -129,8 +135,8 @@ impl Backends {
             (Some(after), _) if Some(after) >= first.as_ref() => Excluded(after),
             (_, first) => first.as_ref().map_or(Unbounded, Included),
         };
-        let later = self.by_workload.range::<WorkloadName, _>((start, Unbounded));
-        later.take_while(|(name, _)| scope.contains(name))
+        let later = self.names.range::<WorkloadName, _>((start, Unbounded));
+        later.take_while(|name| scope.contains(name)).map(|name| (name, &self.by_workload[name]))
     }
 
     /// The backends of `scope` that follow `cursor`, until they fill a message of `message_bytes`,

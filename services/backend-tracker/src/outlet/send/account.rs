@@ -13,6 +13,7 @@ use std::{
 
 use futures_util::task::AtomicWaker;
 use readyline_serve::ConnectionHandle;
+use tokio::time::Instant;
 use tonic::{Request, Status, codegen::Bytes};
 
 use super::ledger::{Ledger, Priority};
@@ -30,6 +31,7 @@ pub(super) struct Connection {
     /// `None` within the process, where there is nothing to close.
     pub(super) handle: Option<ConnectionHandle>,
     pub(super) unsent: AtomicUsize,
+    pub(super) first_heartbeat: OnceLock<Instant>,
 }
 
 /// One call's use of the budget. It lasts until the transport has dropped the call's last frame.
@@ -73,6 +75,11 @@ impl Account {
     pub(in crate::outlet) fn of<T>(request: &Request<T>) -> Result<Arc<Self>, Status> {
         let account = request.extensions().get().cloned();
         account.ok_or_else(|| Status::internal("the call has no share of the send budget"))
+    }
+
+    /// When the first stream of its connection had, or will have, its first heartbeat.
+    pub(in crate::outlet) fn first_heartbeat(&self, if_first: Instant) -> Instant {
+        *self.connection.first_heartbeat.get_or_init(|| if_first)
     }
 
     pub(super) fn unsent(&self) -> usize {
