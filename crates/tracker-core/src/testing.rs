@@ -1,7 +1,7 @@
 //! Drives the core on a virtual clock that jumps from one deadline to the next.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     num::NonZeroU32,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -355,9 +355,9 @@ impl World {
     }
 
     pub fn relist(&mut self, pods: &[&Pod]) -> &mut Self {
+        self.tracker.handle_list_started(0);
         pods.iter().for_each(|pod| _ = self.see(pod));
-        let listed: HashSet<Uid> = pods.iter().map(|pod| pod.identity.uid.clone()).collect();
-        self.tracker.handle_feed_listed(0, &listed, Some(self.now), self.now);
+        self.tracker.handle_feed_listed(0, Some(self.now), self.now);
         self.collect();
         self
     }

@@ -6,6 +6,7 @@
 mod access;
 mod check;
 mod deploy;
+mod encodings;
 mod harness;
 mod install;
 mod installed;

@@ -1,7 +1,7 @@
 //! The one task that owns the core: it feeds it events and the time, runs the probes, heartbeats
 //! and writes that it orders, and hands its changes to the hub. It waits on nothing else.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, iter, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use readyline_serve::Pending;
@@ -11,7 +11,7 @@ use readyline_tracker_core::{
 };
 use tokio::{
     sync::mpsc,
-    task::{AbortHandle, JoinSet},
+    task::{AbortHandle, JoinError, JoinSet},
     time::{Instant, interval_at},
 };
 
@@ -27,8 +27,13 @@ use crate::{
 
 /// A list of this many Pods leaves megabytes free behind it.
 const LARGE_LIST: usize = 5000;
+/// Few enough that routers hear of the first without delay.
+const RESULTS_AT_ONCE: usize = 32;
 /// A Pod's revision expires a week after it was last registered.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+
+/// An order, what came of it, and when.
+type Probed = (ProbeOrder, Outcome, Time);
 
 pub(crate) struct Driver {
     pub(crate) tracker: Tracker,
@@ -51,7 +56,7 @@ pub(crate) struct Driver {
 /// What the driver has started and not yet seen the end of.
 #[derive(Default)]
 pub(crate) struct Work {
-    probes: JoinSet<(ProbeOrder, Outcome, Time)>,
+    probes: JoinSet<Probed>,
     probes_by_id: HashMap<ProbeId, AbortHandle>,
     dropped_startups: u64,
 }
@@ -74,14 +79,7 @@ impl Driver {
                 has_fired = false;
             }
             tokio::select! {
-                Some(joined) = self.work.probes.join_next() => {
-                    if let Some((order, outcome, finished)) = output_unless_cancelled(joined) {
-                        let now = self.begin_turn();
-                        self.work.probes_by_id.remove(&order.id);
-                        self.telemetry.probed(&order, outcome);
-                        self.tracker.handle_result(&order, outcome, finished, now);
-                    }
-                }
+                Some(joined) = self.work.probes.join_next() => self.probed(joined),
                 Some((spec, outcome)) = self.registrations.next() => match (outcome, self.begin_turn()) {
                     (Ok(planned), now) => self.tracker.handle_plan(&spec, &planned, now),
                     (Err(pause), now) => self.tracker.handle_no_plan(&spec, pause, now),
@@ -130,17 +128,18 @@ impl Driver {
                 removed.iter().for_each(|uid| self.tracker.handle_removal(uid, now));
             }
             Input::PlansOutdated => self.tracker.refresh_specs(now),
-            Input::Pods(pods, received) => {
-                pods.into_iter().for_each(|pod| self.tracker.handle_pod(pod, received, now))
+            Input::Pods(feed, changes, received) => {
+                self.tracker.handle_feed_activity(feed, now);
+                changes.into_iter().for_each(|change| match change {
+                    Ok(pod) => self.tracker.handle_pod(pod, received, now),
+                    Err(departure) => self.tracker.handle_pod_gone(departure, received, now),
+                });
             }
-            Input::PodGone(departure, received) => {
-                self.tracker.handle_pod_gone(departure, received, now);
-            }
+            Input::ListStarted(feed) => self.tracker.handle_list_started(feed),
             Input::PodsListed { feed, listed, as_of } => {
-                self.tracker.handle_feed_listed(feed, &listed, as_of, now);
-                if listed.len() >= LARGE_LIST {
+                self.tracker.handle_feed_listed(feed, as_of, now);
+                if listed >= LARGE_LIST {
                     self.carry_out();
-                    drop(listed);
                     // The allocator gives freed memory back only as it is used, and the tracker
                     // may now be idle for hours.
                     tokio::task::spawn_blocking(|| mimalloc::collect(true));
@@ -255,6 +254,18 @@ impl Driver {
             (order, outcome, clock.now())
         });
         self.work.probes_by_id.insert(id, task);
+    }
+
+    /// Takes the results that are there with `first`.
+    fn probed(&mut self, first: Result<Probed, JoinError>) {
+        let more = iter::from_fn(|| self.work.probes.try_join_next());
+        let all = Vec::from_iter(iter::once(first).chain(more).take(RESULTS_AT_ONCE));
+        let now = self.begin_turn();
+        for (order, outcome, finished) in all.into_iter().filter_map(output_unless_cancelled) {
+            self.work.probes_by_id.remove(&order.id);
+            self.telemetry.probed(&order, outcome);
+            self.tracker.handle_result(&order, outcome, finished, now);
+        }
     }
 
     fn nudged(&mut self, order: &NudgeOrder, outcome: &WriteOutcome, now: Time) {

@@ -43,6 +43,7 @@ impl Tracker {
 
     /// The feed's Pods are no longer to be tracked.
     pub fn handle_feed_ended(&mut self, feed: FeedId, now: Time) {
+        self.list_by_feed.remove(&feed);
         self.remove_pods_of(feed, |_| true, now);
         Arc::make_mut(&mut self.shared.sources).remove_feed(feed);
         self.publish_sources();

@@ -77,7 +77,7 @@ impl Handovers {
 impl Tracker {
     /// If another feed has taken the Pod over, it stays.
     pub fn handle_pod_gone(&mut self, departure: Departure, received: Time, now: Time) {
-        self.record_event(departure.feed, now);
+        self.handle_feed_activity(departure.feed, now);
         if self.sources().has_several_feeds() {
             self.handovers.add_tombstone(&departure);
         }

@@ -155,7 +155,7 @@ pub(super) fn overrule(
 /// The first Pod of `name` that can witness, going round from the one after the UID `after`.
 fn witness_of(
     by_workload: &HashMap<Arc<WorkloadName>, Workload>,
-    by_uid: &HashMap<Uid, Backend>,
+    by_uid: &HashMap<Uid, Box<Backend>>,
     lost: &LostNodes,
     name: &WorkloadName,
     after: &str,

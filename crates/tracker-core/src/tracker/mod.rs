@@ -42,13 +42,17 @@ pub enum EarlyRouting {
 #[derive(Debug)]
 pub struct Tracker {
     settings: pod::Settings,
-    by_uid: HashMap<Uid, Backend>,
+    /// Boxed, since up to half of the table is empty.
+    by_uid: HashMap<Uid, Box<Backend>>,
     by_workload: HashMap<Arc<WorkloadName>, Workload>,
     /// The Pods that have not finished, by their primary address.
     pods_by_address: BTreeSet<(IpAddr, Uid)>,
     /// The Pods that may yet turn Ready, by their feed. Most Pods are not among them.
     unready_pods: BTreeSet<(FeedId, Uid)>,
     declared: BTreeSet<Uid>,
+    lists_begun: u64,
+    /// The number of each list that is under way.
+    list_by_feed: HashMap<FeedId, u64>,
     handovers: Handovers,
     pauses: Pauses,
     /// `None` with `--lost-nodes off`.
@@ -75,12 +79,14 @@ struct Backend {
     rules: Rules,
     published: Option<Arc<BackendView>>,
     deadline: Option<Time>,
+    /// How many lists had begun when its feed last reported it.
+    reported_in: u64,
 }
 
 #[derive(Debug)]
 enum Rules {
     Declared(Box<Declared>),
-    Pod(Box<pod::Tracked>),
+    Pod(pod::Tracked),
 }
 
 impl Rules {
@@ -104,6 +110,8 @@ impl Tracker {
             pods_by_address: BTreeSet::new(),
             unready_pods: BTreeSet::new(),
             declared: BTreeSet::new(),
+            lists_begun: 0,
+            list_by_feed: HashMap::new(),
             handovers: Handovers::default(),
             pauses: Pauses::default(),
             lost_nodes: None,
@@ -213,12 +221,14 @@ impl Tracker {
         if let Rules::Declared(_) = rules {
             self.declared.insert(uid.clone());
         }
-        self.by_uid.insert(uid.clone(), Backend { rules, published: None, deadline: None });
+        let (uid, reported_in) = (uid.clone(), self.lists_begun);
+        let backend = Backend { rules, published: None, deadline: None, reported_in };
+        self.by_uid.insert(uid, Box::new(backend));
     }
 
     /// Forgets a backend, and tells routers.
     fn remove(&mut self, uid: &Uid, learned: Time, now: Time) -> Option<Rules> {
-        let Backend { mut rules, deadline, published } = self.by_uid.remove(uid)?;
+        let Backend { mut rules, deadline, published, .. } = *self.by_uid.remove(uid)?;
         let identity = rules.identity().clone();
         let cx = &mut Context::new(&identity, now, &mut self.shared);
         match &mut rules {

@@ -92,7 +92,7 @@ impl Pauses {
 
 impl Tracker {
     /// The feed has sent an event. If that is part of a replay, more may be to come.
-    pub(super) fn record_event(&mut self, feed: FeedId, now: Time) {
+    pub fn handle_feed_activity(&mut self, feed: FeedId, now: Time) {
         if let Some(pause) = self.pauses.holding(now)
             && self.shared.sources.is_catching_up(Source::Pods(feed))
         {

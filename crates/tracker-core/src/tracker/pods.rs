@@ -1,10 +1,10 @@
 //! How Pods and their plans come and go, and how one Pod bears on another.
 
-use std::{collections::HashSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use readyline_proto::WorkloadName;
 
-use super::{Departure, Rules, Tracker};
+use super::{Backend, Departure, Rules, Tracker};
 use crate::{Context, FeedId, Freshness, Planned, Pod, Source, Spec, Time, Uid, pod::Tracked};
 
 /// The address that a Pod holds. One that has finished has given it up.
@@ -15,10 +15,13 @@ fn held_address(pod: &Pod) -> Option<IpAddr> {
 impl Tracker {
     /// The latest state of a Pod, which was `received` a moment ago.
     pub fn handle_pod(&mut self, pod: Pod, received: Time, now: Time) {
-        self.record_event(pod.feed, now);
+        self.handle_feed_activity(pod.feed, now);
         let uid = pod.identity.uid.clone();
         let known = self.tracked(&uid).map(Tracked::pod);
         if self.handovers.is_outdated(&pod, known) || self.declared.contains(&uid) {
+            if known.is_some_and(|known| known.feed == pod.feed) {
+                self.by_uid.entry(uid).and_modify(|own| own.reported_in = self.lists_begun);
+            }
             return;
         }
         // Under another label it is another backend, which has passed nothing.
@@ -29,8 +32,12 @@ impl Tracker {
         let (key, claims) = (pod.spec.key, held_address(&pod));
         let wants_revision = pod.opted_in && !pod.is_partly_read;
         let (claimed, needs_plan) = self.store_pod(pod, now);
-        self.move_address(&uid, claimed, claims, now);
-        self.reconsider(&uid, received, now);
+        if claimed == claims {
+            self.advance(&uid, received, now);
+        } else {
+            self.move_address(&uid, claimed, claims, now);
+            self.reconsider(&uid, received, now);
+        }
         if needs_plan {
             self.specs.request_urgently(&key);
         } else if wants_revision {
@@ -40,37 +47,42 @@ impl Tracker {
 
     /// Adds or updates a Pod. Returns the address that it held before, and whether it needs a plan.
     fn store_pod(&mut self, pod: Pod, now: Time) -> (Option<IpAddr>, bool) {
-        let Some(Rules::Pod(tracked)) =
-            self.by_uid.get_mut(&pod.identity.uid).map(|b| &mut b.rules)
+        let Some(Backend { rules: Rules::Pod(tracked), reported_in, .. }) =
+            self.by_uid.get_mut(&pod.identity.uid).map(Box::as_mut)
         else {
             return (None, self.add_pod(pod, now));
         };
+        *reported_in = self.lists_begun;
         let (known, claimed) = (tracked.pod().identity.clone(), held_address(tracked.pod()));
-        let (spec, planned) = self.specs.acquire(&pod.spec, &known.uid);
-        // An annotation can change a running Pod's spec.
-        if spec.key != tracked.pod().spec.key {
-            self.specs.release(&tracked.pod().spec.key, &known.uid, now);
-        }
         self.unready_pods.remove(&(tracked.pod().feed, known.uid.clone()));
         let cx = &mut Context::new(&known, now, &mut self.shared);
-        tracked.observe(pod.with_shared_spec(spec), cx);
-        tracked.set_plan(planned.as_ref(), cx);
+        let spec = tracked.pod().spec.clone();
+        if pod.spec.key == spec.key {
+            tracked.observe(pod.with_shared_spec(spec), cx);
+        } else {
+            // An annotation can change a running Pod's spec.
+            let (new, planned) = self.specs.acquire(&pod.spec, &known.uid);
+            self.specs.release(&spec.key, &known.uid, now);
+            tracked.observe(pod.with_shared_spec(new), cx);
+            tracked.set_plan(planned.as_ref(), cx);
+        }
         if tracked.awaits_ready() {
             self.unready_pods.insert((tracked.pod().feed, known.uid.clone()));
         }
         (claimed, tracked.needs_plan())
     }
 
-    /// The feed has handed over every Pod that it has, which are `listed`. It has all changes up to
-    /// `as_of`, or without that has yet to replay those that were made during its list.
-    pub fn handle_feed_listed(
-        &mut self,
-        feed: FeedId,
-        listed: &HashSet<Uid>,
-        as_of: Option<Time>,
-        now: Time,
-    ) {
-        self.remove_pods_of(feed, |uid| !listed.contains(uid), now);
+    /// The feed is about to hand over every Pod that it has.
+    pub fn handle_list_started(&mut self, feed: FeedId) {
+        self.lists_begun += 1;
+        self.list_by_feed.insert(feed, self.lists_begun);
+    }
+
+    /// The feed's list is complete, so a Pod that was not in it is gone. The feed has all changes up
+    /// to `as_of`, or without that has yet to replay those that were made during its list.
+    pub fn handle_feed_listed(&mut self, feed: FeedId, as_of: Option<Time>, now: Time) {
+        let list = self.list_by_feed.remove(&feed).unwrap_or_default();
+        self.remove_pods_of(feed, |backend| backend.reported_in < list, now);
         let source = Source::Pods(feed);
         match as_of {
             Some(as_of) => self.handle_source_current(source, as_of, now),
@@ -78,7 +90,12 @@ impl Tracker {
         }
     }
 
-    pub(super) fn remove_pods_of(&mut self, feed: FeedId, which: impl Fn(&Uid) -> bool, now: Time) {
+    pub(super) fn remove_pods_of(
+        &mut self,
+        feed: FeedId,
+        which: impl Fn(&Backend) -> bool,
+        now: Time,
+    ) {
         for uid in self.pods_of(feed, which) {
             let version = self.tracked(&uid).map_or(0, |tracked| tracked.pod().version);
             self.handle_pod_gone(Departure { feed, uid, version, may_have_moved: false }, now, now);
@@ -120,7 +137,7 @@ impl Tracker {
             self.unready_pods.insert((feed, identity.uid.clone()));
         }
         let needs_plan = tracked.needs_plan();
-        self.insert(Rules::Pod(Box::new(tracked)));
+        self.insert(Rules::Pod(tracked));
         self.reconsider_declared(&identity.workload, 1, now);
         needs_plan
     }
@@ -147,9 +164,6 @@ impl Tracker {
 
     /// Keeps the index of addresses, and tells a Pod that has gained or lost a rival for its own.
     fn move_address(&mut self, uid: &Uid, from: Option<IpAddr>, to: Option<IpAddr>, now: Time) {
-        if from == to {
-            return;
-        }
         if let Some(address) = from {
             self.pods_by_address.remove(&(address, uid.clone()));
         }
@@ -202,20 +216,21 @@ impl Tracker {
     }
 
     /// In the order of their UIDs, so that the same events always give the same outputs.
-    fn pods_of(&self, feed: FeedId, condition: impl Fn(&Uid) -> bool) -> Vec<Uid> {
-        let is_own = |rules: &Rules| matches!(rules, Rules::Pod(own) if own.pod().feed == feed);
+    fn pods_of(&self, feed: FeedId, condition: impl Fn(&Backend) -> bool) -> Vec<Uid> {
+        let is_wanted = |backend: &Backend| {
+            condition(backend)
+                && matches!(&backend.rules, Rules::Pod(own) if own.pod().feed == feed)
+        };
         let mut uids: Vec<Uid> = match self.shared.sources.namespace_of(feed) {
             // There may be hundreds of these feeds, so each must not look at every Pod.
             Some(namespace) => (self.by_workload.iter())
                 .filter(|(name, _)| name.namespace() == namespace)
                 .flat_map(|(_, workload)| &workload.uids)
-                .filter(|uid| {
-                    self.by_uid.get(*uid).is_some_and(|b| is_own(&b.rules)) && condition(uid)
-                })
+                .filter(|uid| self.by_uid.get(*uid).is_some_and(|own| is_wanted(own)))
                 .cloned()
                 .collect(),
             None => (self.by_uid.iter())
-                .filter(|(uid, backend)| is_own(&backend.rules) && condition(uid))
+                .filter(|(_, backend)| is_wanted(backend))
                 .map(|(uid, _)| uid.clone())
                 .collect(),
         };

@@ -6,14 +6,18 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use kube::Client;
+use hyper::{Request, Response};
+use kube::{Client, client::Body};
 use readyline_serve::{error_chain, kube_config, lock};
 use tokio::{
     task::spawn_blocking,
     time::{Instant, timeout},
 };
 
-use super::{error::ApiError, response::with_repaired_responses};
+use super::{
+    error::ApiError,
+    response::{is_refusal, with_repaired_responses},
+};
 
 /// Every watch and write is refused together, and one renewal serves them all.
 const RENEWAL_GAP: Duration = Duration::from_secs(1);
@@ -58,6 +62,16 @@ impl ApiServer {
     /// Ask again for each request or watch, so as to get a renewed one.
     pub(crate) fn client(&self) -> Client {
         lock(&self.current).client.clone()
+    }
+
+    /// As kube's `request_stream`, which hides the headers.
+    pub(crate) async fn stream(&self, request: Request<Vec<u8>>) -> kube::Result<Response<Body>> {
+        let response = self.client().send(request.map(Body::from)).await?;
+        if !is_refusal(&response) {
+            return Ok(response);
+        }
+        let status = serde_json::from_slice(&response.into_body().collect_bytes().await?);
+        Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api))
     }
 
     /// Reads the credentials again if `error` refused them: a token or a kubeconfig may be new.

@@ -9,6 +9,7 @@ mod error;
 mod lease;
 mod lease_object;
 mod object;
+pub(crate) mod protobuf;
 mod rate_limit;
 mod response;
 mod watch;

@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use hyper::{
     Request, Response,
     body::Bytes,
-    header::{CONTENT_LENGTH, RETRY_AFTER},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER},
 };
 use kube::{
     Client,
@@ -14,17 +14,23 @@ use kube::{
     core::{Status, response::StatusDetails},
 };
 
-/// A client whose answers are valid UTF-8, and whose errors say when to try again.
+use super::protobuf;
+
+/// A client whose JSON is valid UTF-8, and whose errors say when to try again.
 pub(super) fn with_repaired_responses(inner: Client) -> Client {
     let namespace = inner.default_namespace().to_owned();
     let send = move |request: Request<Body>| {
         let inner = inner.clone();
         async move {
-            let response = with_retry_after_in_body(inner.send(request).await?).await?;
-            let mut repair = Utf8Repair::default();
-            kube::Result::<_>::Ok(response.map(|body| {
-                body.map_frame(move |frame| frame.map_data(|chunk| repair.valid_text(chunk)))
-            }))
+            let response = with_refusal_in_json(inner.send(request).await?).await?;
+            let mut repair = (!protobuf::is_protobuf(response.headers())).then(Utf8Repair::default);
+            let mut repaired = move |chunk: Bytes| match &mut repair {
+                Some(repair) => repair.valid_text(chunk),
+                None => chunk,
+            };
+            kube::Result::<_>::Ok(
+                response.map(|body| body.map_frame(move |frame| frame.map_data(&mut repaired))),
+            )
         }
     };
     Client::new(tower::service_fn(send), namespace)
@@ -51,32 +57,36 @@ impl Utf8Repair {
     }
 }
 
-/// kube's errors keep a refusal's body and drop its headers, and a throttled request has its
+/// kube reads a refusal only as JSON, and drops its headers. A throttled request has its
 /// `Retry-After` only in a header.
-async fn with_retry_after_in_body(response: Response<Body>) -> kube::Result<Response<Body>> {
-    let header = response.headers().get(RETRY_AFTER).filter(|_| !response.status().is_success());
-    // The API server gives seconds, and never the other form, a date.
-    let Some(seconds) = header.and_then(|value| value.to_str().ok()?.parse::<u32>().ok()) else {
+async fn with_refusal_in_json(response: Response<Body>) -> kube::Result<Response<Body>> {
+    if !is_refusal(&response) {
         return Ok(response);
-    };
+    }
     let (mut head, body) = response.into_parts();
     let body = body.collect_bytes().await?;
-    let message = match serde_json::from_slice::<Status>(&body) {
-        Ok(status) => status.message,
-        Err(_) => String::from_utf8_lossy(&body).trim().to_owned(),
+    let given: Option<Status> = match protobuf::is_protobuf(&head.headers) {
+        true => protobuf::unwrap_object(&body).and_then(protobuf::status).ok(),
+        false => serde_json::from_slice(&body).ok(),
     };
-    let details = StatusDetails {
-        name: String::new(),
-        group: String::new(),
-        kind: String::new(),
-        uid: String::new(),
-        causes: Vec::new(),
-        retry_after_seconds: seconds,
-    };
-    let status = Status::failure(&message, "").with_code(head.status.into()).with_details(details);
+    let status =
+        given.unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+    let mut status = status.with_code(head.status.into());
+    // The API server gives seconds, and never the other form, a date.
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    if let Some(retry_after_seconds) = seconds {
+        let (name, group, kind, uid, causes) = Default::default();
+        status.details =
+            Some(StatusDetails { name, group, kind, uid, causes, retry_after_seconds });
+    }
     head.headers.remove(CONTENT_LENGTH);
+    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     let body = serde_json::to_vec(&status).map_err(kube::Error::SerdeError)?;
     Ok(Response::from_parts(head, body.into()))
+}
+
+pub(super) fn is_refusal(response: &Response<Body>) -> bool {
+    !response.status().is_success()
 }
 
 #[cfg(test)]

@@ -1,33 +1,28 @@
 //! What the sources tell the driver, and the one thing that it tells them.
 
-use std::collections::HashSet;
-
 use readyline_tracker_core::{Declaration, Departure, FeedId, Pod, Source, Time, Uid};
 use tokio::sync::watch;
 
 /// Senders wait when it is full; none of them is on the way from a probe to a router.
 pub(crate) const INPUT_QUEUE: usize = 64;
 
+/// A Pod's latest state, or its leaving the feed.
+pub(crate) type PodChange = Result<Pod, Departure>;
+
 #[derive(Debug)]
 pub(crate) enum Input {
     /// Every declared backend, after a full listing of the store.
     Declarations(Vec<Declaration>),
     /// The store's changes, up to its latest.
-    DeclarationsChanged {
-        declared: Vec<Declaration>,
-        removed: Vec<Uid>,
-    },
+    DeclarationsChanged { declared: Vec<Declaration>, removed: Vec<Uid> },
     /// The store's revisions of Pods may no longer be those that the tracker was given.
     PlansOutdated,
-    /// The latest states of some Pods, and when they were received.
-    Pods(Vec<Pod>, Time),
-    PodGone(Departure, Time),
+    /// Changes to Pods, in order, and when they were received. Empty if the events changed nothing.
+    Pods(FeedId, Vec<PodChange>, Time),
+    /// The feed is about to send all of its Pods.
+    ListStarted(FeedId),
     /// The feed has sent all of its Pods, and is watching. Without `as_of` it is still replaying.
-    PodsListed {
-        feed: FeedId,
-        listed: HashSet<Uid>,
-        as_of: Option<Time>,
-    },
+    PodsListed { feed: FeedId, listed: usize, as_of: Option<Time> },
     /// A Namespace has been labelled, and this feed is about to list its Pods.
     FeedStarted(FeedId, String),
     /// The feed's Namespace has lost its label, and the feed will send no more.

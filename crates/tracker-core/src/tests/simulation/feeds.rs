@@ -111,13 +111,14 @@ impl Simulation<'_> {
         self.feeds[feed] = Feed::default();
         let own = self.pods.iter().filter(|(_, pod)| pod.status.feed == feed);
         let uids: Vec<usize> = own.map(|(uid, _)| *uid).collect();
+        self.replica.tracker.handle_list_started(feed);
         for uid in &uids {
             let change = Change::Present(self.pods[uid].status.clone());
             self.deliver(feed, *uid, self.versions[uid], &change)?;
         }
-        let (listed, now) = (uids.iter().map(|uid| uid.to_string().into()).collect(), at(self.now));
+        let now = at(self.now);
         self.replica.oracle.listed(feed, &uids, self.now);
-        self.replica.tracker.handle_feed_listed(feed, &listed, Some(now), now);
+        self.replica.tracker.handle_feed_listed(feed, Some(now), now);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use super::object::{ContainerStatus, PodSpec, PodStatus};
 const TEXT_BYTES: usize = 600;
 
 /// For a Pod that is not Ready. Call it before the lists of `spec` and `status` are rearranged.
-pub(super) fn cause_of(spec: &PodSpec, status: &PodStatus) -> Option<Cause> {
+pub(super) fn cause_of(spec: &PodSpec<'_>, status: &PodStatus<'_>) -> Option<Cause> {
     let of_pod = |kind, reason: &str, detail: &str| Cause {
         kind,
         reason: cut(reason),
@@ -35,10 +35,10 @@ pub(super) fn cause_of(spec: &PodSpec, status: &PodStatus) -> Option<Cause> {
     inits.chain(regular).min_by_key(|cause| cause.kind == Kind::Creating)
 }
 
-fn of_container(status: &ContainerStatus, is_init_container: bool) -> Option<Cause> {
+fn of_container(status: &ContainerStatus<'_>, is_init_container: bool) -> Option<Cause> {
     let (state, has_restarted) = (&status.state, status.restart_count > 0);
     let kind = match (&state.waiting, &state.terminated) {
-        (Some(waiting), _) => match waiting.reason.as_str() {
+        (Some(waiting), _) => match &*waiting.reason {
             "" | "ContainerCreating" | "PodInitializing" => Kind::Creating,
             "CrashLoopBackOff" => Kind::CrashLoop,
             "CreateContainerConfigError" => Kind::Configuration,

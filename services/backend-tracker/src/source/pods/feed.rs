@@ -5,92 +5,59 @@
 //! cluster has reached, and is stale until it has replayed that far. After any other failure it
 //! lists again.
 //!
-//! kube's `watcher` over the same Pod type is slower and larger. At 150,000 Pods its first sync took
-//! 1.65 times as long as a bare list, against 1.38, and relists peaked at 234 MB, against 222. It also
-//! fails a whole page for one Pod, cannot bound a page in bytes, and never says that a watch is open.
+//! kube's `watcher` reads only JSON, fails a whole page for one Pod, cannot bound a page in bytes,
+//! and never says that a watch is open.
 
 use std::{
-    collections::HashSet,
     convert::Infallible,
     io,
-    pin::pin,
     time::{Duration, SystemTime},
 };
 
-use futures_util::{AsyncBufReadExt, AsyncReadExt, future::BoxFuture};
-use kube::{
-    api::{ListParams, WatchParams},
-    core::Request,
+use futures_util::{
+    StreamExt,
+    future::{BoxFuture, join},
 };
+use hyper::body::Bytes;
+use kube::api::ListParams;
 use readyline_serve::Retry;
-use readyline_tracker_core::{FeedId, Pod, Source, Time, Uid};
-use serde::Deserialize;
+use readyline_tracker_core::{FeedId, Source, Time};
 use tokio::{
     sync::mpsc,
+    task::yield_now,
     time::{Instant, sleep_until, timeout},
 };
 
 use super::{
     convert::Received,
-    object::ListMetadata,
-    page::parse_page,
     reader::Reader,
+    requests::{FeedError, MAX_PAGE_BYTES, Page, Requests, SILENCE},
     selection::Selection,
-    wire::{Event, Malformed, parse_event},
+    wire::{Encoding, Event},
 };
 use crate::{
     clock::Clock,
-    kubernetes::{ApiError, ApiServer, within},
+    kubernetes::{ApiError, ApiServer},
     problems::Problems,
-    source::input::{Input, Resumptions},
+    source::input::{Input, PodChange, Resumptions},
 };
 
 /// Asking for short watches makes the API server speak at least this often.
 const WATCH_SECONDS: u32 = 30;
 /// Watches of this length replay what was missed.
 const REPLAY_SECONDS: u32 = 1;
-/// A watch with no event, bookmark or clean end for this long is lost.
-const SILENCE: Duration = Duration::from_secs(45);
 /// A list that is faster than this leaves the watch no further behind than a watch often is.
 const SLOW_LIST: Duration = Duration::from_millis(500);
 /// How long a new watch waits to learn whether it must replay. It then opens all the same.
 const VERSION_WAIT: Duration = Duration::from_secs(1);
 const PAGE_SIZE: u32 = 500;
-/// A page of ordinary Pods is 3 MB, and one of the largest 750. Past this, fewer are asked for.
-const MAX_PAGE_BYTES: usize = 32 << 20;
-/// Few enough that no probe result waits long behind them, and enough that the core can work through
-/// one page while the next is read.
+/// Few enough that no probe result waits long behind them.
 const PODS_AT_ONCE: usize = 50;
-/// Several times the largest object that etcd accepts by default.
-const MAX_EVENT_BYTES: u64 = 16 << 20;
 /// Keeps a proxy that ends every watch at once from being asked in a tight loop.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// A list is costly for the API server, and it may be down because it is overloaded.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-enum FeedError {
-    #[error("the tracker may not {verb} pods in {place}; grant its account list and watch on pods")]
-    Forbidden { verb: &'static str, place: String },
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("the answer broke off")]
-    Broken(#[from] io::Error),
-    #[error("one Pod is larger than {} MiB", MAX_PAGE_BYTES >> 20)]
-    TooLarge,
-    #[error("cannot build the request")]
-    Request(#[from] kube::core::request::Error),
-    #[error(transparent)]
-    Malformed(#[from] Malformed),
-}
-
-impl FeedError {
-    /// Whether the same request may be made again later.
-    fn is_throttled(&self) -> bool {
-        matches!(self, Self::Api(ApiError::Refused { code: 429, .. }))
-    }
-}
 
 /// What all feeds share.
 #[derive(Clone)]
@@ -128,13 +95,14 @@ pub(crate) struct Feed {
     id: FeedId,
     selection: Selection,
     context: FeedContext,
+    requests: Requests,
     retry: Retry,
     reader: Reader,
     /// Where the next watch starts.
     version: String,
     progress: Progress,
-    /// The Pods of a list of whose end the core has yet to be told.
-    listed: Option<HashSet<Uid>>,
+    /// The size of a list of whose end the core has yet to be told.
+    listed: Option<usize>,
 }
 
 impl Feed {
@@ -142,6 +110,7 @@ impl Feed {
         Self {
             id,
             reader: Reader::new(id, selection.clone(), context.problems.reporter()),
+            requests: Requests::new(context.server.clone(), selection.clone()),
             selection,
             context,
             retry: Retry::new(FIRST_RETRY, LONGEST_RETRY),
@@ -160,29 +129,24 @@ impl Feed {
 
     /// Marks the feed stale, and waits until it is time to try again.
     async fn back_off(&mut self, error: &FeedError) {
-        let api_error = if let FeedError::Api(error) = error { Some(error) } else { None };
         let (what, source) = (format!("no watch on {}", self.selection), Source::Pods(self.id));
-        let cause = self.retry.failed(what, error, api_error.and_then(ApiError::retry_after));
+        let cause = self.retry.failed(what, error, error.retry_after());
         self.send(match error {
             FeedError::Forbidden { .. } => Input::Forbidden(source, cause),
             _ => Input::Lost(source, cause),
         })
         .await;
         self.retry.wait().await;
-        if let Some(error) = api_error {
+        if let FeedError::Api(error) = error {
             self.context.server.renew_after(error).await;
         }
     }
 
     async fn follow(&mut self) -> Result<Infallible, FeedError> {
-        let request = Request::new(match &self.selection.namespace {
-            Some(namespace) => format!("/api/v1/namespaces/{namespace}/pods"),
-            None => "/api/v1/pods".to_owned(),
-        });
-        self.list(&request).await?;
+        self.list().await?;
         loop {
             let began = Instant::now();
-            match self.watch(&request).await {
+            match self.watch().await {
                 Ok(WatchEnd::ReplayNeeded) => {}
                 Ok(WatchEnd::Clean) => {
                     self.retry.succeeded();
@@ -197,70 +161,74 @@ impl Feed {
         }
     }
 
-    /// Asks for one page, again and again while it is throttled, and with fewer Pods while it is
-    /// too large.
-    async fn page(
+    /// The page in `answer`, or else a later one: it is asked for again while it is throttled, and
+    /// with fewer Pods while it is too large.
+    async fn retry_page(
         &mut self,
-        request: &Request,
+        mut answer: Result<Page, FeedError>,
         params: &mut ListParams,
-    ) -> Result<String, FeedError> {
+    ) -> Result<Page, FeedError> {
         loop {
-            match timeout(SILENCE, self.download(request, params)).await {
-                Err(_) => return Err(ApiError::Silent(SILENCE).into()),
-                Ok(Err(error)) if error.is_throttled() => self.back_off(&error).await,
-                Ok(Err(FeedError::TooLarge)) if params.limit > Some(1) => {
+            match answer {
+                Err(error) if error.is_throttled() => self.back_off(&error).await,
+                Err(FeedError::TooLarge) if params.limit > Some(1) => {
                     params.limit = params.limit.map(|limit| limit.div_ceil(8));
                 }
-                Ok(text) => return text,
+                page => return page,
             }
+            answer = self.requests.page(params).await;
         }
     }
 
-    async fn download(&self, request: &Request, params: &ListParams) -> Result<String, FeedError> {
-        let client = self.context.server.client();
-        let body = client.request_stream(request.list(params)?).await;
-        let mut body = pin!(body.map_err(|error| self.failure("list", error.into()))?);
-        let mut page: Vec<u8> = Vec::new();
-        while let chunk = body.fill_buf().await?
-            && let length @ 1.. = chunk.len()
-        {
-            if page.len() + length > MAX_PAGE_BYTES {
-                return Err(FeedError::TooLarge);
-            }
-            page.extend_from_slice(chunk);
-            body.consume_unpin(length);
-        }
-        Ok(String::from_utf8(page).map_err(io::Error::other)?)
-    }
-
-    /// Hands over every Pod, a page at a time.
-    async fn list(&mut self, request: &Request) -> Result<(), FeedError> {
-        let (mut listed, began): (HashSet<Uid>, Time) = (HashSet::new(), self.context.clock.now());
+    /// Hands over every Pod. Each page is read while the next is on its way.
+    async fn list(&mut self) -> Result<(), FeedError> {
+        let (requests, began) = (self.requests.clone(), self.context.clock.now());
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector.clone_from(&self.selection.labels);
         self.reader.begin_list();
+        self.send(Input::ListStarted(self.id)).await;
+        let (mut answer, mut listed): (_, usize) = (requests.page(&params).await, 0);
         loop {
-            let text = self.page(request, &mut params).await?;
-            let (mut pods, received): (Vec<Pod>, Received) = (Vec::new(), self.received());
-            let page = parse_page(&text, |object| pods.extend(self.reader.read(object, received)))?;
-            listed.extend(pods.iter().map(|pod| pod.identity.uid.clone()));
-            let mut pods = pods.into_iter();
-            while pods.len() > 0 {
-                self.send(Input::Pods(pods.by_ref().take(PODS_AT_ONCE).collect(), received.time))
-                    .await;
-            }
+            let (encoding, body) = self.retry_page(answer, &mut params).await?;
+            let (page, items) = encoding.page(&body)?;
             if page.r#continue.is_empty() {
+                listed += self.hand_over_items(encoding, &items).await?;
                 self.reader.end_list();
                 let is_slow = self.context.clock.now().since(began) > SLOW_LIST;
                 self.progress = if is_slow { Progress::Behind } else { Progress::current(began) };
                 (self.version, self.listed) = (page.resource_version, Some(listed));
                 return Ok(());
             }
-            if text.len() < MAX_PAGE_BYTES / 4 {
+            if body.len() < MAX_PAGE_BYTES / 4 {
                 params.limit = params.limit.map(|limit| PAGE_SIZE.min(2 * limit));
             }
             params.continue_token = Some(page.r#continue);
+            let (next, tracked) =
+                join(requests.page(&params), self.hand_over_items(encoding, &items)).await;
+            (answer, listed) = (next, listed + tracked?);
         }
+    }
+
+    /// Returns how many of them are tracked.
+    async fn hand_over_items(
+        &mut self,
+        encoding: Encoding,
+        items: &[&[u8]],
+    ) -> Result<usize, FeedError> {
+        let (mut tracked, received): (usize, Received) = (0, self.received());
+        for items in items.chunks(PODS_AT_ONCE) {
+            let mut pods: Vec<PodChange> = Vec::with_capacity(items.len());
+            for item in items {
+                pods.extend(
+                    self.reader.read_change(encoding.pod(item)?, received).filter(Result::is_ok),
+                );
+            }
+            tracked += pods.len();
+            self.send(Input::Pods(self.id, pods, received.time)).await;
+            // Lets timers and sockets have their turn.
+            yield_now().await;
+        }
+        Ok(tracked)
     }
 
     /// A replay ends as soon as the feed's own version has come far enough.
@@ -277,8 +245,9 @@ impl Feed {
 
     /// Resolves with how far there is to replay, once the feed is behind or the process has been
     /// paused. The watch goes on meanwhile, since the API server may be slow to say.
-    fn next_replay(&self, request: &Request) -> BoxFuture<'static, Progress> {
-        let (context, request, progress) = (self.context.clone(), request.clone(), self.progress);
+    fn next_replay(&self) -> BoxFuture<'static, Progress> {
+        let (context, requests, progress) =
+            (self.context.clone(), self.requests.clone(), self.progress);
         let what = format!("cannot tell whether the watch on {} has caught up", self.selection);
         Box::pin(async move {
             if let Progress::Replaying { as_of, .. } | Progress::Current { as_of, .. } = progress {
@@ -286,8 +255,9 @@ impl Feed {
             }
             let mut retry = Retry::new(FIRST_RETRY, LONGEST_RETRY);
             loop {
-                match within(SILENCE, replay_from_now(&context, &request)).await {
-                    Ok(progress) => return progress,
+                let as_of = context.clock.now();
+                match requests.latest_version().await {
+                    Ok(version) => return Progress::Replaying { version, as_of },
                     Err(error) => _ = retry.failed(&what, &error, error.retry_after()),
                 }
                 retry.wait().await;
@@ -296,56 +266,47 @@ impl Feed {
     }
 
     /// Follows one watch, until it ends cleanly or one for a replay is needed.
-    async fn watch(&mut self, request: &Request) -> Result<WatchEnd, FeedError> {
-        let mut next_replay = self.next_replay(request);
+    async fn watch(&mut self) -> Result<WatchEnd, FeedError> {
+        let mut next_replay = self.next_replay();
         if matches!(self.progress, Progress::Behind)
             && let Ok(progress) = timeout(VERSION_WAIT, &mut next_replay).await
         {
             self.set_progress(progress);
-            next_replay = self.next_replay(request);
+            next_replay = self.next_replay();
         }
         let is_replay = matches!(self.progress, Progress::Replaying { .. });
         let seconds = if is_replay { REPLAY_SECONDS } else { WATCH_SECONDS };
-        let mut params = WatchParams::default().timeout(seconds);
-        params.label_selector.clone_from(&self.selection.labels);
-        let client = self.context.server.client();
-        let opened = within(SILENCE, client.request_stream(request.watch(&params, &self.version)?));
-        let mut body = pin!(opened.await.map_err(|error| self.failure("watch", error))?);
+        let (encoding, frames) = self.requests.watch(&self.version, seconds).await?;
 
-        let (mut line, mut has_changes): (Vec<u8>, bool) = (Vec::new(), false);
+        let (mut frames, mut has_changes) = (frames.ready_chunks(PODS_AT_ONCE), false);
         loop {
             // Only once a watch has opened, since the right to list does not bring the right to watch.
-            self.announce().await;
-            let mut limited = body.as_mut().take(MAX_EVENT_BYTES.saturating_sub(line.len() as u64));
+            self.announce(encoding).await;
             let read = tokio::select! {
                 progress = &mut next_replay => {
                     self.set_progress(progress);
                     if let Progress::Replaying { .. } = self.progress {
                         return Ok(WatchEnd::ReplayNeeded);
                     }
-                    next_replay = self.next_replay(request);
+                    next_replay = self.next_replay();
                     continue;
                 }
-                read = timeout(SILENCE, limited.read_until(b'\n', &mut line)) => read,
+                read = timeout(SILENCE, frames.next()) => read,
             };
-            if read.map_err(|_| ApiError::Silent(SILENCE))?? == 0 {
+            let Some(arrived) = read.map_err(|_| ApiError::Silent(SILENCE))? else {
                 // The version moves only with events, so a replay that finds none is at the end.
                 if let (Progress::Replaying { as_of, .. }, false) = (self.progress, has_changes) {
                     self.progress = Progress::current(as_of);
                 }
                 return Ok(WatchEnd::Clean);
-            }
-            if let Some(input) = self.read_event(&line)? {
-                has_changes = true;
-                self.send(input).await;
-            }
-            line.clear();
+            };
+            has_changes |= self.hand_over_events(encoding, arrived).await?;
             self.set_progress(self.progress);
         }
     }
 
     /// Tells the core that a list has ended or that the feed is current, unless it knows.
-    async fn announce(&mut self) {
+    async fn announce(&mut self, encoding: Encoding) {
         let news = match self.progress {
             Progress::Current { as_of, is_announced: false } => {
                 self.progress = Progress::Current { as_of, is_announced: true };
@@ -354,35 +315,51 @@ impl Feed {
             _ => None,
         };
         if let Some(listed) = self.listed.take() {
-            tracing::info!("watching {} {}", listed.len(), self.selection);
+            tracing::info!("watching {listed} {}, in {encoding}", self.selection);
             self.send(Input::PodsListed { feed: self.id, listed, as_of: news }).await;
         } else if let Some(as_of) = news {
             self.send(Input::Current(Source::Pods(self.id), as_of)).await;
         }
     }
 
+    /// Tells the core of the events in `frames`, up to any error. Returns whether there were any.
+    async fn hand_over_events(
+        &mut self,
+        encoding: Encoding,
+        frames: Vec<io::Result<Bytes>>,
+    ) -> Result<bool, FeedError> {
+        let (mut changes, mut has_events, received) = (Vec::new(), false, self.received());
+        let outcome: Result<(), FeedError> = frames.into_iter().try_for_each(|frame| {
+            let frame = frame?;
+            let event = encoding.event(&frame)?;
+            has_events |= matches!(event, Event::Present(_) | Event::Deleted(_));
+            changes.extend(self.read_event(event, received)?);
+            Ok(())
+        });
+        if has_events {
+            self.send(Input::Pods(self.id, changes, received.time)).await;
+        }
+        outcome.map(|()| has_events)
+    }
+
     /// Moves on to the event's version, and returns what the core must be told of it.
-    fn read_event(&mut self, line: &[u8]) -> Result<Option<Input>, FeedError> {
-        let received = self.received();
-        let pod = match parse_event(line)? {
-            Event::Present(object) => {
-                self.version.clone_from(&object.metadata.resource_version);
-                self.reader.read(*object, received)
-            }
-            Event::Deleted(metadata) => {
-                self.version.clone_from(&metadata.resource_version);
-                Err(self.reader.read_deletion(&metadata))
-            }
+    fn read_event(
+        &mut self,
+        event: Event<'_>,
+        received: Received,
+    ) -> Result<Option<PodChange>, FeedError> {
+        if let Event::Present(pod) | Event::Deleted(pod) = &event {
+            (*pod.metadata.resource_version.0).clone_into(&mut self.version);
+        }
+        Ok(match event {
+            Event::Present(pod) => self.reader.read_change(pod, received),
+            Event::Deleted(pod) => Some(Err(self.reader.read_deletion(&pod.metadata))),
             Event::Bookmark(version) => {
                 self.version = version;
-                return Ok(None);
+                None
             }
-            Event::Error(error) => return Err(self.failure("watch", error.into())),
-        };
-        Ok(Some(match pod {
-            Ok(pod) => Input::Pods(vec![pod], received.time),
-            Err(departure) => Input::PodGone(departure, received.time),
-        }))
+            Event::Error(error) => return Err(self.requests.failure("watch", error.into())),
+        })
     }
 
     fn received(&self) -> Received {
@@ -392,26 +369,4 @@ impl Feed {
     async fn send(&self, input: Input) {
         _ = self.context.inputs.send(input).await;
     }
-
-    fn failure(&self, verb: &'static str, error: ApiError) -> FeedError {
-        match error {
-            ApiError::Refused { code: 403, .. } => {
-                FeedError::Forbidden { verb, place: self.selection.place() }
-            }
-            error => error.into(),
-        }
-    }
-}
-
-/// Asks which version the cluster has reached, through a list of one Pod.
-async fn replay_from_now(context: &FeedContext, pods: &Request) -> kube::Result<Progress> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: ListMetadata,
-    }
-    let request = pods.list(&ListParams::default().limit(1)).map_err(kube::Error::BuildRequest)?;
-    let as_of = context.clock.now();
-    let page: Page = context.server.client().request(request).await?;
-    let version = page.metadata.resource_version.parse().unwrap_or(u64::MAX);
-    Ok(Progress::Replaying { version, as_of })
 }

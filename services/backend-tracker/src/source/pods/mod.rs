@@ -4,15 +4,18 @@ mod address;
 mod cause;
 mod convert;
 mod feed;
+mod fingerprints;
 mod interner;
+mod json;
 mod namespaces;
 mod object;
-mod page;
-mod partial;
+mod protobuf;
 mod reader;
 #[cfg(test)]
 mod reading_tests;
+mod requests;
 mod selection;
+mod template;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]

@@ -1,9 +1,14 @@
-//! The few fields of a Pod that the tracker reads. The rest of the API server's JSON is skipped
-//! while parsing, and never held.
+//! The few fields of a Pod that the tracker reads. The rest is skipped while parsing, and never
+//! held. Text is borrowed from protobuf, and copied from JSON.
 //!
 //! The benchmark's baseline includes this file, so it uses nothing else of the crate.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as ClusterTime;
+use std::{
+    borrow::Cow,
+    hash::{Hash, Hasher},
+};
+
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
@@ -14,223 +19,231 @@ pub(super) struct ListMetadata {
     pub(super) r#continue: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default)]
-pub(crate) struct PodObject {
-    pub(super) metadata: Metadata,
-    pub(super) spec: PodSpec,
-    pub(super) status: PodStatus,
+pub(crate) struct PodObject<'a> {
+    pub(super) metadata: Metadata<'a>,
+    pub(super) spec: PodSpec<'a>,
+    pub(super) status: PodStatus<'a>,
     /// The field that could not be read, if this holds only what rule 2 needs.
     #[serde(skip)]
     pub(super) unreadable: Option<String>,
 }
 
-/// Serializes as what the planner is sent, like [`PodSpec`].
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
-    #[serde(skip_serializing)]
-    pub(super) name: String,
-    #[serde(skip_serializing)]
-    pub(super) namespace: String,
-    #[serde(skip_serializing)]
-    pub(super) uid: String,
-    #[serde(skip_serializing)]
-    pub(super) resource_version: String,
-    /// Text, so that a Pod's metadata can always be read.
-    #[serde(skip_serializing)]
-    pub(super) creation_timestamp: Option<String>,
-    #[serde(skip_serializing)]
-    pub(super) deletion_timestamp: Option<IgnoredAny>,
-    #[serde(skip_serializing)]
-    pub(super) owner_references: Vec<Owner>,
-    pub(super) labels: Labels,
-    pub(super) annotations: Annotations,
+pub(super) struct Metadata<'a> {
+    pub(super) name: Cow<'a, str>,
+    pub(super) namespace: Cow<'a, str>,
+    pub(super) uid: Cow<'a, str>,
+    pub(super) resource_version: Version<'a>,
+    /// `None` if it is out of range, so that a Pod's metadata can always be read.
+    #[serde(deserialize_with = "time_or_none")]
+    pub(super) creation_timestamp: Option<Timestamp>,
+    #[serde(rename = "deletionTimestamp", deserialize_with = "is_set")]
+    pub(super) is_terminating: bool,
+    pub(super) owner_references: Vec<Owner<'a>>,
+    pub(super) labels: Labels<'a>,
+    pub(super) annotations: Annotations<'a>,
 }
 
+/// Left out of a Pod's hash, since every event has a new one.
 #[derive(Default, Deserialize)]
+pub(super) struct Version<'a>(pub(super) Cow<'a, str>);
+
+impl Hash for Version<'_> {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+#[derive(Default, Deserialize, Hash)]
 #[serde(default)]
-pub(super) struct Owner {
-    pub(super) kind: String,
-    pub(super) name: String,
+pub(super) struct Owner<'a> {
+    pub(super) kind: Cow<'a, str>,
+    pub(super) name: Cow<'a, str>,
     pub(super) controller: bool,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-pub(super) struct Labels {
-    #[serde(rename = "readyline.dev/workload", skip_serializing)]
-    pub(super) workload: Option<String>,
-    #[serde(rename = "serving.knative.dev/revision", skip_serializing)]
-    pub(super) knative_revision: Option<String>,
-    #[serde(rename = "pod-template-hash", skip_serializing)]
-    pub(super) template_hash: Option<String>,
+#[derive(Default, Deserialize, Hash)]
+pub(super) struct Labels<'a> {
+    #[serde(rename = "readyline.dev/workload")]
+    pub(super) workload: Option<Cow<'a, str>>,
+    #[serde(rename = "serving.knative.dev/revision")]
+    pub(super) knative_revision: Option<Cow<'a, str>>,
+    #[serde(rename = "pod-template-hash")]
+    pub(super) template_hash: Option<Cow<'a, str>>,
     /// Argo Rollouts' name for the same.
-    #[serde(rename = "rollouts-pod-template-hash", skip_serializing)]
-    pub(super) rollout_hash: Option<String>,
+    #[serde(rename = "rollouts-pod-template-hash")]
+    pub(super) rollout_hash: Option<Cow<'a, str>>,
     /// The same on the Pods of a StatefulSet or a DaemonSet.
-    #[serde(rename = "controller-revision-hash", skip_serializing)]
-    pub(super) controller_hash: Option<String>,
-    #[serde(rename = "istio.io/dataplane-mode", skip_serializing_if = "Option::is_none")]
-    pub(super) dataplane_mode: Option<String>,
+    #[serde(rename = "controller-revision-hash")]
+    pub(super) controller_hash: Option<Cow<'a, str>>,
+    #[serde(rename = "istio.io/dataplane-mode")]
+    pub(super) dataplane_mode: Option<Cow<'a, str>>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-pub(super) struct Annotations {
-    #[serde(rename = "readyline.dev/port", skip_serializing_if = "Option::is_none")]
-    pub(super) port: Option<String>,
-    #[serde(rename = "readyline.dev/early-routing", skip_serializing_if = "Option::is_none")]
-    pub(super) early_routing: Option<String>,
-    #[serde(rename = "readyline.dev/nudge", skip_serializing)]
-    pub(super) nudge: Option<String>,
-    #[serde(rename = "readyline.dev/mesh", skip_serializing_if = "Option::is_none")]
-    pub(super) mesh: Option<String>,
-    #[serde(rename = "ambient.istio.io/redirection", skip_serializing_if = "Option::is_none")]
-    pub(super) ambient_redirection: Option<String>,
+#[derive(Default, Deserialize, Hash)]
+pub(super) struct Annotations<'a> {
+    #[serde(rename = "readyline.dev/port")]
+    pub(super) port: Option<Cow<'a, str>>,
+    #[serde(rename = "readyline.dev/early-routing")]
+    pub(super) early_routing: Option<Cow<'a, str>>,
+    #[serde(rename = "readyline.dev/nudge")]
+    pub(super) nudge: Option<Cow<'a, str>>,
+    #[serde(rename = "readyline.dev/mesh")]
+    pub(super) mesh: Option<Cow<'a, str>>,
+    #[serde(rename = "ambient.istio.io/redirection")]
+    pub(super) ambient_redirection: Option<Cow<'a, str>>,
 }
 
-/// Serializes as what the planner is sent, so it must hold nothing that differs between the Pods
-/// of one revision.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct PodSpec {
-    #[serde(skip_serializing)]
-    pub(super) node_name: String,
-    #[serde(skip_serializing)]
-    pub(super) hostname: String,
-    #[serde(skip_serializing)]
-    pub(super) subdomain: String,
+pub(super) struct PodSpec<'a> {
+    pub(super) node_name: Cow<'a, str>,
+    pub(super) hostname: Cow<'a, str>,
+    pub(super) subdomain: Cow<'a, str>,
     pub(super) host_network: bool,
-    pub(super) readiness_gates: Vec<ReadinessGate>,
-    pub(super) containers: Vec<Container>,
-    pub(super) init_containers: Vec<Container>,
+    pub(super) readiness_gates: Vec<ReadinessGate<'a>>,
+    pub(super) containers: Vec<Container<'a>>,
+    pub(super) init_containers: Vec<Container<'a>>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Hash, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ReadinessGate {
-    pub(super) condition_type: String,
+pub(super) struct ReadinessGate<'a> {
+    pub(super) condition_type: Cow<'a, str>,
 }
 
-/// Probes stay untyped, so that the planner sees a field that it does not know.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
-    pub(super) name: String,
-    pub(super) restart_policy: Option<String>,
+#[derive(Default, Deserialize, Hash, Serialize)]
+#[serde(default, rename_all = "camelCase", bound(serialize = "Probe<'a>: Serialize"))]
+pub(super) struct Container<'a> {
+    pub(super) name: Cow<'a, str>,
+    pub(super) restart_policy: Option<Cow<'a, str>>,
     #[serde(skip)]
     pub(super) is_native_sidecar: bool,
-    pub(super) ports: Vec<ContainerPort>,
-    pub(super) env: Vec<Variable>,
-    #[serde(deserialize_with = "without_command")]
-    pub(super) startup_probe: Option<Map<String, Value>>,
-    #[serde(deserialize_with = "without_command")]
-    pub(super) readiness_probe: Option<Map<String, Value>>,
-    #[serde(deserialize_with = "without_command")]
-    pub(super) liveness_probe: Option<Map<String, Value>>,
+    pub(super) ports: Vec<ContainerPort<'a>>,
+    pub(super) env: Vec<Variable<'a>>,
+    pub(super) startup_probe: Option<Probe<'a>>,
+    pub(super) readiness_probe: Option<Probe<'a>>,
+    pub(super) liveness_probe: Option<Probe<'a>>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+/// It stays untyped, so that the planner sees a field that it does not know.
+#[derive(Hash)]
+pub(super) enum Probe<'a> {
+    Json(Map<String, Value>),
+    Protobuf(&'a [u8]),
+}
+
+#[derive(Default, Deserialize, Hash, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ContainerPort {
-    pub(super) name: String,
+pub(super) struct ContainerPort<'a> {
+    pub(super) name: Cow<'a, str>,
     pub(super) container_port: i32,
-    pub(super) protocol: Option<String>,
+    pub(super) protocol: Option<Cow<'a, str>>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Hash, Serialize)]
 #[serde(default)]
-pub(super) struct Variable {
-    pub(super) name: String,
-    pub(super) value: Option<String>,
+pub(super) struct Variable<'a> {
+    pub(super) name: Cow<'a, str>,
+    pub(super) value: Option<Cow<'a, str>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct PodStatus {
-    pub(super) phase: String,
-    pub(super) reason: String,
-    pub(super) message: String,
-    pub(super) start_time: Option<ClusterTime>,
+pub(super) struct PodStatus<'a> {
+    pub(super) phase: Cow<'a, str>,
+    pub(super) reason: Cow<'a, str>,
+    pub(super) message: Cow<'a, str>,
+    pub(super) start_time: Option<Timestamp>,
     #[serde(rename = "podIP")]
-    pub(super) pod_ip: String,
+    pub(super) pod_ip: Cow<'a, str>,
     #[serde(rename = "podIPs")]
-    pub(super) pod_ips: Vec<PodIp>,
-    pub(super) conditions: Vec<Condition>,
-    pub(super) container_statuses: Vec<ContainerStatus>,
-    pub(super) init_container_statuses: Vec<ContainerStatus>,
+    pub(super) pod_ips: Vec<PodIp<'a>>,
+    pub(super) conditions: Vec<Condition<'a>>,
+    pub(super) container_statuses: Vec<ContainerStatus<'a>>,
+    pub(super) init_container_statuses: Vec<ContainerStatus<'a>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default)]
-pub(super) struct PodIp {
-    pub(super) ip: String,
+pub(super) struct PodIp<'a> {
+    pub(super) ip: Cow<'a, str>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Condition {
-    pub(super) r#type: String,
-    pub(super) status: String,
-    pub(super) reason: String,
-    pub(super) message: String,
-    pub(super) last_transition_time: Option<ClusterTime>,
+pub(super) struct Condition<'a> {
+    pub(super) r#type: Cow<'a, str>,
+    pub(super) status: Cow<'a, str>,
+    pub(super) reason: Cow<'a, str>,
+    pub(super) message: Cow<'a, str>,
+    pub(super) last_transition_time: Option<Timestamp>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default)]
-pub(super) struct ContainerStatus {
-    pub(super) name: String,
+pub(super) struct ContainerStatus<'a> {
+    pub(super) name: Cow<'a, str>,
     #[serde(rename = "containerID")]
-    pub(super) container_id: String,
-    pub(super) state: ContainerState,
+    pub(super) container_id: Cow<'a, str>,
+    pub(super) state: ContainerState<'a>,
     #[serde(rename = "lastState")]
-    pub(super) last_state: LastState,
+    pub(super) last_state: LastState<'a>,
     pub(super) started: Option<bool>,
     #[serde(rename = "restartCount")]
     pub(super) restart_count: i64,
     pub(super) ready: bool,
 }
 
-#[derive(Default, Deserialize)]
-pub(super) struct ContainerState {
+#[derive(Default, Deserialize, Hash)]
+pub(super) struct ContainerState<'a> {
     pub(super) running: Option<Running>,
-    pub(super) waiting: Option<Waiting>,
-    pub(super) terminated: Option<Terminated>,
+    pub(super) waiting: Option<Waiting<'a>>,
+    pub(super) terminated: Option<Terminated<'a>>,
 }
 
-#[derive(Default, Deserialize)]
-pub(super) struct LastState {
-    pub(super) terminated: Option<Terminated>,
+#[derive(Default, Deserialize, Hash)]
+pub(super) struct LastState<'a> {
+    pub(super) terminated: Option<Terminated<'a>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default)]
-pub(super) struct Waiting {
-    pub(super) reason: String,
-    pub(super) message: String,
+pub(super) struct Waiting<'a> {
+    pub(super) reason: Cow<'a, str>,
+    pub(super) message: Cow<'a, str>,
 }
 
 /// Its `message` is the container's own output, and is never read.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Terminated {
+pub(super) struct Terminated<'a> {
     pub(super) exit_code: i32,
-    pub(super) reason: String,
+    pub(super) reason: Cow<'a, str>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Hash)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Running {
-    pub(super) started_at: Option<ClusterTime>,
+    pub(super) started_at: Option<Timestamp>,
 }
 
 /// A command may hold a secret, and nothing in Readyline has a use for it.
-fn without_command<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Map<String, Value>>, D::Error> {
-    let mut probe: Option<Map<String, Value>> = Deserialize::deserialize(deserializer)?;
-    if let Some(exec) = probe.as_mut().and_then(|probe| probe.get_mut("exec")) {
-        *exec = Value::Object(Map::new());
+impl<'de> Deserialize<'de> for Probe<'_> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut probe = Map::deserialize(deserializer)?;
+        if let Some(exec) = probe.get_mut("exec") {
+            *exec = Value::Object(Map::new());
+        }
+        Ok(Self::Json(probe))
     }
-    Ok(probe)
+}
+
+fn time_or_none<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
+}
+
+fn is_set<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::<IgnoredAny>::deserialize(deserializer)?.is_some())
 }

@@ -3,22 +3,26 @@
 use std::{collections::BTreeSet, mem};
 
 use readyline_proto::v1::ProblemReason;
-use readyline_tracker_core::{Departure, FeedId, Pod};
+use readyline_tracker_core::{Departure, FeedId};
 
 use super::{
     address::parse_address,
-    convert::Received,
-    interner::Interner,
+    convert::{Converter, Received},
+    fingerprints::Fingerprints,
     object::{Metadata, PodObject},
     selection::Selection,
     workload::Untracked,
 };
-use crate::problems::{ObjectName, Reporter};
+use crate::{
+    problems::{ObjectName, Reporter},
+    source::input::PodChange,
+};
 
 pub(super) struct Reader {
     feed: FeedId,
     selection: Selection,
-    interner: Interner,
+    converter: Converter,
+    fingerprints: Fingerprints,
     reporter: Reporter,
     /// The Pods with a problem that the list which is under way has shown.
     listed_problems: Option<BTreeSet<ObjectName>>,
@@ -26,30 +30,41 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn new(feed: FeedId, selection: Selection, reporter: Reporter) -> Self {
-        Self { feed, selection, interner: Interner::default(), reporter, listed_problems: None }
+        let (converter, fingerprints) = Default::default();
+        Self { feed, selection, converter, fingerprints, reporter, listed_problems: None }
+    }
+
+    /// `None` if the tracker would make the same of it as of its last state.
+    pub(super) fn read_change(
+        &mut self,
+        object: PodObject<'_>,
+        received: Received,
+    ) -> Option<PodChange> {
+        self.fingerprints.replace(&object).then(|| self.read(object, received))
     }
 
     /// A Pod that is not to be tracked is a departure, since it may have been until now.
-    pub(super) fn read(&mut self, object: PodObject, received: Received) -> Result<Pod, Departure> {
+    pub(super) fn read(&mut self, object: PodObject<'_>, received: Received) -> PodChange {
         let workload = object.metadata.workload();
         self.set_problem(&object.metadata, problem_of(&object, workload.as_ref().err()));
         let Ok(workload) = workload else { return Err(self.departure(&object.metadata, false)) };
-        let mut pod = object.into_pod(workload, self.feed, received);
+        let mut pod = self.converter.convert(object, workload, self.feed, received);
         pod.opted_in |= self.selection.is_opt_in;
-        self.interner.intern(&mut pod);
         Ok(pod)
     }
 
     /// The API server sends the last state that matched the feed. Only a real deletion has a
     /// deletion timestamp; without one, a label has changed.
-    pub(super) fn read_deletion(&mut self, last: &Metadata) -> Departure {
+    pub(super) fn read_deletion(&mut self, last: &Metadata<'_>) -> Departure {
         self.set_problem(last, None);
-        let is_relabelled = self.selection.is_one_of_several && last.deletion_timestamp.is_none();
+        self.fingerprints.remove(&last.uid);
+        let is_relabelled = self.selection.is_one_of_several && !last.is_terminating;
         self.departure(last, is_relabelled && last.keeps_workload_unlabelled())
     }
 
     pub(super) fn begin_list(&mut self) {
         self.listed_problems = Some(BTreeSet::new());
+        self.fingerprints.clear();
     }
 
     /// Clears the problems of Pods that the list did not have.
@@ -58,24 +73,30 @@ impl Reader {
         self.reporter.retain(|pod| listed.contains(pod));
     }
 
-    fn departure(&self, metadata: &Metadata, may_have_moved: bool) -> Departure {
-        let version = metadata.resource_version.parse().unwrap_or_default();
-        Departure { feed: self.feed, uid: metadata.uid.as_str().into(), version, may_have_moved }
+    fn departure(&self, metadata: &Metadata<'_>, may_have_moved: bool) -> Departure {
+        let version = metadata.resource_version.0.parse().unwrap_or_default();
+        Departure { feed: self.feed, uid: (*metadata.uid).into(), version, may_have_moved }
     }
 
-    fn set_problem(&mut self, pod: &Metadata, problem: Option<(ProblemReason, String)>) {
+    fn set_problem(&mut self, pod: &Metadata<'_>, problem: Option<(ProblemReason, String)>) {
         if problem.is_none() && self.reporter.is_empty() {
             return;
         }
-        let name =
-            ObjectName { namespace: pod.namespace.clone(), kind: "Pod", name: pod.name.clone() };
+        let name = ObjectName {
+            namespace: pod.namespace.to_string(),
+            kind: "Pod",
+            name: pod.name.to_string(),
+        };
         let Some((reason, message)) = problem else { return self.reporter.clear(&name) };
         self.listed_problems.iter_mut().for_each(|listed| _ = listed.insert(name.clone()));
         self.reporter.report(name, reason, &message);
     }
 }
 
-fn problem_of(pod: &PodObject, untracked: Option<&Untracked>) -> Option<(ProblemReason, String)> {
+fn problem_of(
+    pod: &PodObject<'_>,
+    untracked: Option<&Untracked>,
+) -> Option<(ProblemReason, String)> {
     let address = &pod.status.pod_ip;
     Some(match (untracked, &pod.unreadable) {
         (Some(Untracked::Job), _) => return None,

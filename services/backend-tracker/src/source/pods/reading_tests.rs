@@ -1,6 +1,10 @@
 //! What is made of one Pod's JSON.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    cell::RefCell,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use readyline_model::{annotations, labels};
 use readyline_tracker_core::{Pod, ReadyCondition, testing::at};
@@ -8,20 +12,20 @@ use serde_json::{Value, json};
 
 use super::{
     convert::Received,
+    object::PodObject,
     reader::Reader,
     selection::{Pods, Selection},
-    wire::{Event, parse_event},
 };
 use crate::problems::Problems;
 
 /// 1970-01-01T01:00:00Z, on both clocks.
 const NOW: u64 = 3600;
 
-fn event(kind: &str, metadata: Value, spec: Value, status: Value) -> Event {
+fn object(metadata: Value, spec: Value, status: Value) -> PodObject<'static> {
     let mut pod = json!({"spec": spec, "status": status, "metadata": {
         "name": "a", "namespace": "shop", "uid": "a", "labels": {labels::WORKLOAD: "web"}}});
     pod["metadata"].as_object_mut().unwrap().extend(metadata.as_object().unwrap().clone());
-    parse_event(json!({"type": kind, "object": pod}).to_string().as_bytes()).unwrap()
+    super::json::pod(pod.to_string().as_bytes()).unwrap()
 }
 
 fn reader(knative: bool) -> Reader {
@@ -29,10 +33,15 @@ fn reader(knative: bool) -> Reader {
     Reader::new(0, selection, Problems::default().reporter())
 }
 
+thread_local! {
+    /// The same for all of a test's Pods, so that a template which is wrongly shared shows.
+    static READER: RefCell<Reader> = RefCell::new(reader(false));
+}
+
 fn read_with(metadata: Value, spec: Value, status: Value) -> Pod {
-    let Event::Present(object) = event("ADDED", metadata, spec, status) else { panic!() };
+    let object = object(metadata, spec, status);
     let wall = SystemTime::UNIX_EPOCH + Duration::from_secs(NOW);
-    reader(false).read(*object, Received { wall, time: at(NOW * 1000) }).unwrap()
+    READER.with_borrow_mut(|it| it.read(object, Received { wall, time: at(NOW * 1000) })).unwrap()
 }
 
 fn read(metadata: Value, spec: Value) -> Pod {
@@ -53,7 +62,7 @@ fn the_spec_holds_no_command_no_variable_and_nothing_of_one_pod() {
         "{}",
         one.spec.json
     );
-    assert_eq!(one.spec.key, other.spec.key);
+    assert!(Arc::ptr_eq(&one.spec, &other.spec));
     let meshed =
         read(json!({"annotations": {"readyline.dev/mesh": "true"}}), spec("n1", "hunter2"));
     assert_ne!(one.spec.key, meshed.spec.key);
@@ -147,9 +156,7 @@ fn a_start_is_moved_by_as_much_as_the_pod_proves_its_nodes_clock_wrong() {
 #[test]
 fn only_a_relabelled_pod_that_may_keep_its_workload_is_waited_for() {
     let may_have_moved = |knative: bool, metadata: Value| {
-        let Event::Deleted(last) = event("DELETED", metadata, json!({}), json!({})) else {
-            panic!()
-        };
+        let last = object(metadata, json!({}), json!({})).metadata;
         reader(knative).read_deletion(&last).may_have_moved
     };
     let both = json!({"labels": {labels::WORKLOAD: "web", labels::KNATIVE_REVISION: "web"}});

@@ -125,17 +125,16 @@ impl Server {
         let mut told = Vec::new();
         while told.len() < count {
             told.push(match self.inputs.recv().await.unwrap() {
-                Input::Pods(pods, _) => {
-                    told.extend(pods.iter().map(|pod| format!("pod {}", pod.identity.uid)));
+                Input::Pods(_, pods, _) => {
+                    told.extend(pods.iter().map(|change| match change {
+                        Ok(pod) => format!("pod {}", pod.identity.uid),
+                        Err(departure) => format!("gone {}", departure.uid),
+                    }));
                     continue;
                 }
-                Input::PodGone(departure, _) => format!("gone {}", departure.uid),
+                Input::ListStarted(_) => continue,
                 Input::PodsListed { listed, as_of, .. } => {
-                    format!(
-                        "listed {}{}",
-                        listed.len(),
-                        if as_of.is_some() { "" } else { ", behind" }
-                    )
+                    format!("listed {}{}", listed, if as_of.is_some() { "" } else { ", behind" })
                 }
                 Input::Current(..) => "current".to_owned(),
                 Input::Lost(_, cause) | Input::Forbidden(_, cause) => cause,
@@ -214,8 +213,12 @@ async fn gone_a_broken_connection_and_rubbish_each_lead_to_a_new_list() {
         (Ok(gone), "answered 410"),
         (Err(io::Error::other("reset")), "broke off"),
         (
-            Ok("{\"type\": \"ADDED\", \"object\": {\"spec\": \"secret\"}}\n".to_owned()),
+            Ok("{\"type\": \"ADDED\", \"object\": {\"metadata\": \"secret\"}}\n".to_owned()),
             "not the JSON of Pods",
+        ),
+        (
+            Ok("{\"type\": \"ADDED\", \"object\": {\"spec\": \"secret\"}}\n".to_owned()),
+            "without a UID",
         ),
     ] {
         let (mut server, watch) = Server::synced().await;

@@ -9,7 +9,10 @@ use readyline_proto::v1::{CompileRequest, ManifestFile, manifest_file::Source};
 use readyline_tracker_core::{BackendView, Outcome, Startup, testing::*};
 use serde_json::Value;
 
-use super::{convert::Received, object::PodObject};
+use super::{
+    convert::{Converter, Received},
+    object::PodObject,
+};
 
 /// Each recording, and the events after which a Pod whose app answers every probe is early.
 const TRACES: [(&str, &[u64]); 10] = [
@@ -52,7 +55,7 @@ fn replay(world: &mut World, first: &Value, event: &Value) -> Option<Arc<Backend
     let (workload, now) = (object.metadata.workload().unwrap(), event["ms"].as_u64().unwrap());
     // The Pod was created at some moment within that second.
     let received = Received { wall: created + Duration::from_millis(now), time: at(now) };
-    let pod = object.into_pod(workload, 0, received);
+    let pod = Converter::default().convert(object, workload, 0, received);
     world.run_until(now);
     if event["type"] == "DELETED" {
         world.delete(&pod.identity.uid);

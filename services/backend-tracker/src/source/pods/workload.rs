@@ -14,9 +14,9 @@ pub(crate) enum Untracked {
     Job,
 }
 
-impl Metadata {
+impl Metadata<'_> {
     pub(super) fn workload(&self) -> Result<WorkloadName, Untracked> {
-        self.workload_with(self.labels.workload.as_ref())
+        self.workload_with(self.labels.workload.as_deref())
     }
 
     /// Whether it would stay in its workload if it lost our label.
@@ -39,9 +39,9 @@ impl Metadata {
         self.owner_references.iter().any(|owner| owner.kind == "Node")
     }
 
-    fn workload_with(&self, own_label: Option<&String>) -> Result<WorkloadName, Untracked> {
+    fn workload_with(&self, own_label: Option<&str>) -> Result<WorkloadName, Untracked> {
         let named = |name: &str| WorkloadName::new(&self.namespace, name).ok();
-        if let Some(label) = own_label.or(self.labels.knative_revision.as_ref()) {
+        if let Some(label) = own_label.or(self.labels.knative_revision.as_deref()) {
             return named(label).ok_or(Untracked::BadLabel);
         }
         let owner = self.owner_references.iter().find(|owner| owner.controller);

@@ -5,20 +5,20 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::object::{Metadata, PodObject};
+use crate::source::pods::object::{Metadata, PodObject};
 
 /// A Pod whose spec and status have not been given their types yet.
 #[derive(Deserialize)]
 pub(super) struct UntypedPod {
     #[serde(default)]
-    metadata: Metadata,
+    metadata: Metadata<'static>,
     #[serde(default)]
     spec: Value,
     #[serde(default)]
     status: Value,
 }
 
-impl From<UntypedPod> for PodObject {
+impl From<UntypedPod> for PodObject<'static> {
     fn from(pod: UntypedPod) -> Self {
         let UntypedPod { metadata, spec, status } = pod;
         let mut unreadable: Option<String> = None;
