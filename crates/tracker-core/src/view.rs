@@ -9,8 +9,8 @@ use readyline_proto::{
 
 use super::{Cause, Gate, NudgeView, Outcome, PodOnNode, Time};
 
-/// A Pod's UID, or a declared backend's.
-pub type Uid = Arc<str>;
+/// A Pod's UID, or a declared backend's. Six indexes hold it, so it is one pointer wide.
+pub type Uid = arcstr::ArcStr;
 
 /// A backend as routers see it. Immutable, and shared by all subscribers. `Display` gives the
 /// reason for its state in a sentence.

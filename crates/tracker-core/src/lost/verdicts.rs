@@ -8,7 +8,7 @@ use super::{
     LostNodes, LostNodesMode, TICK,
     loss::{Loss, LossOutcome, NodeEvent},
 };
-use crate::Time;
+use crate::{Time, Uid};
 
 /// Kubernetes needs up to 55 s to call a dead node's Pods unready, and longer when a zone is lost.
 const AGREEMENT_TIME: Duration = Duration::from_secs(120);
@@ -146,10 +146,7 @@ impl LostNodes {
     }
 
     /// The workload's Pods that are on a lost node.
-    pub(crate) fn pods_on_lost_nodes(
-        &self,
-        name: &WorkloadName,
-    ) -> impl Iterator<Item = &Arc<str>> {
+    pub(crate) fn pods_on_lost_nodes(&self, name: &WorkloadName) -> impl Iterator<Item = &Uid> {
         self.affected.get(name).into_iter().flat_map(|affected| affected.pods.keys())
     }
 }

@@ -65,7 +65,7 @@ impl Tracked {
             Some(Stage::Terminating)
         } else if self.pod.is_ready() {
             let is_news = !matches!(self.stage, Stage::Ready(_));
-            is_news.then(|| Stage::Ready(self.probe_warning(now)))
+            is_news.then(|| Stage::Ready(self.probe_warning(now).map(Box::new)))
         } else {
             let reason = Reason::KubernetesNotReady;
             self.is_withdrawn_by_kubernetes(earlier)

@@ -16,8 +16,8 @@ pub(super) enum Stage {
     Starting,
     /// The tracker has passed it, and waits for Kubernetes to agree.
     Early(Loan),
-    /// With what the tracker's probes had against it when it turned Ready.
-    Ready(Option<Warning>),
+    /// With what the tracker's probes had against it when it turned Ready, which is seldom anything.
+    Ready(Option<Box<Warning>>),
     /// Only Ready or a new instance brings it back.
     Withdrawn {
         reason: Reason,

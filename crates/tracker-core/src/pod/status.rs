@@ -17,7 +17,7 @@ impl Tracked {
                 Status::not_ready(Reason::AwaitingAddress)
             }
             Stage::Ready(warning) => Status {
-                warning: warning.clone().or(self.port_warning()),
+                warning: warning.as_deref().cloned().or(self.port_warning()),
                 ..Status::new(Routability::Ready, Reason::KubernetesReady)
             },
             _ if self.pod.is_partly_read => awaiting_kubernetes(Some(Detail::PartlyRead)),

@@ -253,7 +253,7 @@ fn namespaces_take_turns_and_a_slow_one_cannot_take_every_request() {
 fn a_node_that_ignores_nudges_gets_a_rare_one_until_they_work_again() {
     let mut world = World::nudging([gate(READINESS)], passing);
     assert!([7000, 7000, 7000].into_iter().all(|ready_after| world.start(ready_after)));
-    assert_eq!(world.ignoring, ["n1".into()]);
+    assert_eq!(world.ignoring, [Arc::from("n1")]);
     assert!(!world.start(7000) && world.why("30000").contains("bring nothing on its node"));
 
     // The first trial comes after a minute, in case the kubelet was only busy, and then ever fewer.
@@ -265,7 +265,7 @@ fn a_node_that_ignores_nudges_gets_a_rare_one_until_they_work_again() {
     );
     world.run_until(1_400_000);
     assert!([100; 3].into_iter().all(|after| !world.ignoring.is_empty() && world.start(after)));
-    assert_eq!(world.ignoring, []);
+    assert!(world.ignoring.is_empty());
 }
 
 #[test]
