@@ -92,8 +92,8 @@ fn main() -> anyhow::Result<ExitCode> {
         report(
             &format!("YAML with -o {format}, against kubectl label"),
             figure,
-            ">= 5x",
-            kubectl / ours >= 5.0,
+            ">= 7x",
+            kubectl / ours >= 7.0,
         );
     }
 

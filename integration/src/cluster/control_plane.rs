@@ -110,6 +110,11 @@ impl ControlPlane {
         )));
     }
 
+    /// The API server's process ID, and where it listens.
+    pub fn api_server(&self) -> (u32, SocketAddr) {
+        (self.api_server.as_ref().expect("the API server runs").id(), self.api_address)
+    }
+
     /// Kills the API server. What it has stored stays in etcd.
     pub async fn kill_api_server(&mut self) {
         self.api_server.take().expect("the API server runs").stop(Signal::KILL).await;

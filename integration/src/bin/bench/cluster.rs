@@ -129,7 +129,7 @@ pub(crate) async fn measure(pods: usize, report: &mut Report) -> anyhow::Result<
         let (ratio, what) = (ours / bare, format!("deletion seen to heard, p{percent}"));
         let figures = format!("{ours:.3} ms; a bare tonic stream {bare:.3} ms; {ratio:.2}x");
         if percent == 50 {
-            report.line(&what, &format!("{figures} (target 2x)"), ratio <= 2.0);
+            report.line(&what, &format!("{figures} (target 1.5x)"), ratio <= 1.5);
         } else {
             report.figure(&what, &figures);
         }

@@ -4,7 +4,9 @@
 //! each module's header the rest. All are from a quiet virtual machine with two cores of an AMD
 //! EPYC. Look at `steal` in `top` before you trust a run.
 
+mod api_server;
 mod bare;
+mod builds;
 mod cluster;
 mod idle;
 mod lost;
@@ -18,7 +20,7 @@ mod store;
 mod usage;
 mod webhook;
 
-use std::{net::SocketAddr, num::NonZeroUsize, process::ExitCode};
+use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
@@ -34,10 +36,15 @@ struct Flags {
     /// Backends to start for each kind of probe
     #[arg(long, default_value_t = 800)]
     starts: usize,
+    /// A folder with another build's backend-tracker, which `scale` and `api-server` also measure
+    #[arg(long, value_name = "FOLDER", global = true)]
+    baseline: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Part {
+    /// What a tracker costs a real API server. Needs the same as `cluster`, and ss
+    ApiServer,
     /// Pods on a real control plane, in a network namespace of its own. Needs etcd, kube-apiserver,
     /// kube-controller-manager, unshare and ip on PATH
     Cluster {
@@ -87,7 +94,12 @@ async fn main() -> anyhow::Result<ExitCode> {
     anyhow::ensure!(!cfg!(debug_assertions), "a debug build measures nothing; add --release");
     let flags = Flags::parse();
     let mut report = report::Report::default();
+    let baseline = flags.baseline.map(builds::Build::Baseline);
     match flags.part {
+        Some(Part::ApiServer) => {
+            enter_own_network();
+            api_server::measure(baseline.as_ref(), &mut report).await?;
+        }
         Some(Part::BareServer { listen }) => bare::serve(listen).await?,
         Some(Part::BareRepeater { listen }) => {
             tokio::task::spawn_blocking(move || bare::repeat(listen)).await??;
@@ -116,7 +128,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         }
         Some(Part::Scale(scale)) => {
             enter_own_network();
-            scale.measure(&mut report).await?;
+            scale.measure(baseline.as_ref(), &mut report).await?;
         }
         Some(Part::Store(options)) => store::measure(&options, &mut report).await?,
         Some(Part::Webhook { deployments }) => {

@@ -13,6 +13,22 @@ impl Report {
         self.missed += usize::from(!met);
     }
 
+    /// A cost that may be `target` times the baseline's at most, if there is a baseline.
+    pub(crate) fn compare(
+        &mut self,
+        what: &str,
+        ours: f64,
+        baseline: Option<f64>,
+        unit: &str,
+        target: f64,
+    ) {
+        let Some(theirs) = baseline else { return self.figure(what, &format!("{ours:.1} {unit}")) };
+        let ratio = ours / theirs;
+        let figures =
+            format!("{ours:.1} {unit}; baseline {theirs:.1}; {ratio:.2}x (target {target:.2}x)");
+        self.line(what, &figures, ratio <= target);
+    }
+
     /// A figure that has no target.
     pub(crate) fn figure(&self, what: &str, figures: &str) {
         println!("{what:<34} {figures}");

@@ -1,8 +1,9 @@
 //! What a process uses, as Linux counts it.
 
-use std::{fs, time::Duration};
+use std::{fs, net::SocketAddr, process::Command, time::Duration};
 
 use anyhow::Context;
+use rustix::process::{Pid, setpriority_process};
 
 /// A process by its ID.
 #[derive(Clone, Copy)]
@@ -32,6 +33,15 @@ impl Usage {
         self.over_threads("status", |text| field(text, "voluntary_ctxt_switches:"))
     }
 
+    /// Lets it run only when nothing else wants the core. New threads inherit that.
+    pub(crate) fn lower_priority(self) -> anyhow::Result<()> {
+        for thread in fs::read_dir(format!("/proc/{}/task", self.0))? {
+            let id = Pid::from_raw(thread?.file_name().to_string_lossy().parse()?);
+            setpriority_process(id, 19)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn open_files(self) -> anyhow::Result<usize> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.0))?.count())
     }
@@ -51,6 +61,15 @@ impl Usage {
         let texts = threads.filter_map(|thread| fs::read_to_string(thread.path().join(file)).ok());
         texts.map(|text| read(&text)).sum()
     }
+}
+
+/// What the open connections of `processes` have received from `server`, as `ss` reports it.
+pub(crate) fn bytes_received(processes: &[u32], server: SocketAddr) -> anyhow::Result<u64> {
+    let sockets = Command::new("ss").args(["-tinpOH", "dst", &server.to_string()]).output()?;
+    let text = String::from_utf8(sockets.stdout)?;
+    let is_own = |line: &&str| processes.iter().any(|id| line.contains(&format!("pid={id},")));
+    let counts = text.lines().filter(is_own).filter_map(|line| line.split_once("bytes_received:"));
+    counts.map(|(_, count)| field(count, "")).sum()
 }
 
 /// The sockets in TIME_WAIT in this network namespace.

@@ -1,4 +1,4 @@
-//! A small API server: pages of Pods, one watch on them, and plain storage for any other object.
+//! A small API server: pages of Pods, watches on them, and plain storage for any other object.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::{
     body::{Frame, Incoming},
@@ -29,9 +29,10 @@ use tokio::{
 use tokio_stream::wrappers::BroadcastStream;
 use tonic::body::Body;
 
-use super::pod::Pod;
-
-const GONE: &str = r#"{"type":"ERROR","object":{"status":"Failure","code":410,"reason":"Expired","message":"too old"}}"#;
+use super::{
+    answers::{Encoding, Event},
+    pod::{Label, Pod},
+};
 
 pub(super) struct FakeApi {
     pub(super) kubeconfig: NamedTempFile,
@@ -50,8 +51,10 @@ struct Shared {
 struct State {
     pods: BTreeMap<u32, Pod>,
     version: u64,
-    /// What the watch on Pods has not taken yet. It grows if the tracker falls behind.
-    events: Vec<u8>,
+    /// What each watch on Pods has not taken yet, by whether it is for Knative's. It grows if the
+    /// tracker falls behind.
+    events: [Vec<Event>; 2],
+    /// Those on Knative's are not counted.
     pod_watches: usize,
     objects_by_kind: HashMap<String, BTreeMap<String, Value>>,
     writes_by_kind: HashMap<String, usize>,
@@ -93,7 +96,7 @@ impl FakeApi {
 
     /// Ends the watch on Pods in the way that calls for a new list.
     pub(super) fn expire_watch(&self) {
-        _ = writeln!(self.shared.state().events, "{GONE}");
+        self.shared.state().events[0].push(Event::Expired);
         self.shared.has_events.notify_waiters();
     }
 
@@ -129,12 +132,14 @@ impl Shared {
         self.state.lock().unwrap()
     }
 
-    fn announce(&self, event: &str, pod: &Pod) {
+    fn announce(&self, event: &'static str, pod: &Pod) {
         let State { version, events, .. } = &mut *self.state();
         *version += 1;
-        _ = write!(events, r#"{{"type":"{event}","object":"#);
-        pod.write(*version, events);
-        events.extend_from_slice(b"}\n");
+        events[usize::from(pod.label == Label::Knative)].push(Event::Change(
+            event,
+            pod.clone(),
+            *version,
+        ));
         self.has_events.notify_waiters();
     }
 
@@ -153,11 +158,24 @@ impl Shared {
         let (kind, name) = (kind.to_owned(), path.next().map(str::to_owned));
         let stored = || self.state().objects_by_kind.get(&kind)?.get(name.as_ref()?).cloned();
 
+        let encoding = Encoding::accepted(&head.headers);
+        let is_knative = query.get("labelSelector").is_some_and(|it| it.starts_with("serving."));
+        let typed = |mut response: Response<Body>| {
+            response
+                .headers_mut()
+                .insert(CONTENT_TYPE, HeaderValue::from_static(encoding.media_type()));
+            Ok(response)
+        };
         let object = match (&head.method, &*kind, query.contains_key("watch")) {
-            (_, "pods", true) => return Ok(watch(self.pod_events(), lasts)),
+            (_, "pods", true) => return typed(watch(self.pod_events(encoding, is_knative), lasts)),
             (_, "pods", false) => {
-                let page = self.page(number("continue").unwrap_or(0), number("limit"));
-                return Ok(Response::new(Body::new(Full::new(Bytes::from(page)))));
+                let page = self.page(
+                    encoding,
+                    is_knative,
+                    number("continue").unwrap_or(0),
+                    number("limit"),
+                );
+                return typed(Response::new(Body::new(Full::new(Bytes::from(page)))));
             }
             (_, _, true) => {
                 let changes = BroadcastStream::new(self.changes.subscribe());
@@ -187,27 +205,28 @@ impl Shared {
             .body(Body::new(object.unwrap_or_else(missing).to_string()))?)
     }
 
-    fn page(&self, from: u32, limit: Option<u32>) -> Vec<u8> {
-        let (state, mut page) = (self.state(), Vec::with_capacity(4 << 20));
-        let limit = limit.map_or(usize::MAX, |limit| limit as usize);
-        let next = state.pods.range(from..).nth(limit).map(|(number, _)| number.to_string());
-        let metadata = json!({"resourceVersion": state.version.to_string(), "continue": next.unwrap_or_default()});
-        _ = write!(page, r#"{{"kind":"PodList","apiVersion":"v1","metadata":{metadata},"items":["#);
-        for (index, (_, pod)) in state.pods.range(from..).take(limit).enumerate() {
-            page.extend((index > 0).then_some(b','));
-            pod.write(state.version, &mut page);
-        }
-        page.extend_from_slice(b"]}");
-        page
+    fn page(&self, encoding: Encoding, is_knative: bool, from: u32, limit: Option<u32>) -> Vec<u8> {
+        let state = self.state();
+        let all = state.pods.range(from..).map(|(_, pod)| pod);
+        let mut selected = all.filter(|pod| (pod.label == Label::Knative) == is_knative);
+        let pods: Vec<&Pod> = selected.by_ref().take(limit.unwrap_or(u32::MAX) as usize).collect();
+        let next = selected.next().map(|pod| pod.number.to_string());
+        encoding.page(&pods, state.version, &next.unwrap_or_default())
     }
 
-    fn pod_events(self: Arc<Self>) -> impl Stream<Item = Bytes> {
-        self.state().pod_watches += 1;
-        stream::unfold(self, async |shared| {
+    fn pod_events(
+        self: Arc<Self>,
+        encoding: Encoding,
+        is_knative: bool,
+    ) -> impl Stream<Item = Bytes> {
+        self.state().pod_watches += usize::from(!is_knative);
+        stream::unfold(self, move |shared| async move {
             loop {
-                let events = std::mem::take(&mut shared.state().events);
+                let events = std::mem::take(&mut shared.state().events[usize::from(is_knative)]);
                 if !events.is_empty() {
-                    return Some((Bytes::from(events), shared));
+                    let mut bytes: Vec<u8> = Vec::with_capacity(5000 * events.len());
+                    events.iter().for_each(|event| encoding.write_event(event, &mut bytes));
+                    return Some((Bytes::from(bytes), shared));
                 }
                 // The benchmark has one thread, so no event can come between the check and this.
                 shared.has_events.notified().await;

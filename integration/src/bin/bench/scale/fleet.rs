@@ -23,25 +23,67 @@ use tokio::{process::Command, time::sleep};
 
 use super::{
     api::FakeApi,
-    pod::{Pod, State},
+    pod::{Label, Pod, State},
     rig::{PODS_IN_WORKLOAD, Rig, Subscribers, ready_pods, workloads},
 };
-use crate::report::{Report, percentile};
+use crate::{
+    builds::Build,
+    report::{Report, percentile},
+};
 
 /// The tracker's own type for a Pod, so that the baseline parses exactly what it does.
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../../../../services/backend-tracker/src/source/pods/object.rs"]
 mod object;
 
-const MAX_MEGABYTES: f64 = 250.0;
+const MAX_MEGABYTES: f64 = 200.0;
+const EVERY_FEATURE: [&str; 5] = [
+    "--lease-namespace=default",
+    "--pods=all",
+    "--nudge-kubelet",
+    "--lost-nodes=mark",
+    "--endpoint-slices",
+];
 const QUIET: Duration = Duration::from_secs(35);
-const SYNCS: usize = 3;
+const SYNCS: usize = 5;
 const ROUNDS: u32 = 5;
 const CHANGES_IN_ROUND: u32 = 300;
 
-pub(super) async fn memory(pods: u32, report: &mut Report) -> anyhow::Result<()> {
+pub(super) async fn memory(
+    pods: u32,
+    baseline: Option<&Build>,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let (at_rest, peak) = relisted_megabytes(&Build::Own, pods, &EVERY_FEATURE).await?;
+    let figures = format!("{at_rest:.0} MB at rest, {peak:.0} MB at the peak of two relists");
+    report.line(&format!("{pods} Pods, every feature"), &figures, peak <= MAX_MEGABYTES);
+    for (name, build) in
+        [("default flags", &Build::Own)].into_iter().chain(baseline.map(|it| ("the baseline", it)))
+    {
+        let (at_rest, peak) = relisted_megabytes(build, pods, &[]).await?;
+        report.figure(
+            &format!("  {name}"),
+            &format!("{at_rest:.0} MB at rest, {peak:.0} MB at the peak"),
+        );
+    }
+    Ok(())
+}
+
+/// At rest, and at the peak.
+async fn relisted_megabytes(
+    build: &Build,
+    pods: u32,
+    flags: &[&str],
+) -> anyhow::Result<(f64, f64)> {
     let names = workloads(pods / PODS_IN_WORKLOAD);
-    let rig = Rig::start(ready_pods(&names, pods), &[]).await?;
+    let rig = Rig::spawn(build, ready_pods(&names, pods), flags).await?;
+    // Heartbeats never let it rest, so this waits for the last plan to be asked for.
+    let last = rig.services.tracker.router(&names[names.len() - 1]);
+    eventually("it has its plans", async || {
+        last.routable().iter().any(|it| !it.revision_id.is_empty())
+    })
+    .await;
+    sleep(Duration::from_secs(3)).await;
     let at_rest = rig.tracker.resident_megabytes()?;
 
     let router = rig.services.tracker.router(&names[0]);
@@ -51,14 +93,11 @@ pub(super) async fn memory(pods: u32, report: &mut Report) -> anyhow::Result<()>
         router.staleness(true).await;
     }
     router.staleness(false).await;
-    let planned = router.routable().iter().filter(|b| !b.revision_id.is_empty()).count();
-    ensure!(planned >= PODS_IN_WORKLOAD as usize, "only {planned} Pods of a workload have a plan");
-    drop(router);
-    let peak = rig.tracker.peak_megabytes()?;
-    let figures = format!("{at_rest:.0} MB at rest, {peak:.0} MB at the peak of two relists");
-    report.line(&format!("{pods} Pods, memory"), &figures, peak <= MAX_MEGABYTES);
+    Ok((at_rest, rig.tracker.peak_megabytes()?))
+}
 
-    rig.settle().await?;
+pub(super) async fn rest(pods: u32, report: &mut Report) -> anyhow::Result<()> {
+    let rig = Rig::start(ready_pods(&workloads(pods / PODS_IN_WORKLOAD), pods), &[]).await?;
     let meter = rig.meter()?;
     sleep(QUIET).await;
     let percent = meter.tracker_time()?.div_duration_f64(QUIET) * 100.0;
@@ -70,7 +109,7 @@ pub(super) async fn memory(pods: u32, report: &mut Report) -> anyhow::Result<()>
 pub(super) async fn all_pods(pods: u32, report: &mut Report) -> anyhow::Result<()> {
     let names = workloads(pods / PODS_IN_WORKLOAD);
     let labelled = Rig::start(ready_pods(&names, pods), &[]).await?.tracker_megabytes()?;
-    let unlabelled = ready_pods(&names, pods).map(|pod| Pod { has_label: false, ..pod });
+    let unlabelled = ready_pods(&names, pods).map(|pod| Pod { label: Label::None, ..pod });
     let rig = Rig::start(unlabelled, &["--pods=all", "--nudge-kubelet"]).await?;
     let all = rig.tracker_megabytes()?;
     let router = rig.services.tracker.router("team-0/deployment.service-0");
@@ -82,35 +121,46 @@ pub(super) async fn all_pods(pods: u32, report: &mut Report) -> anyhow::Result<(
     Ok(())
 }
 
-pub(super) async fn first_sync(pods: u32, report: &mut Report) -> anyhow::Result<()> {
+pub(super) async fn first_sync(
+    pods: u32,
+    baseline: Option<&Build>,
+    report: &mut Report,
+) -> anyhow::Result<()> {
     let rig = Rig::start([], &[]).await?;
     let api = FakeApi::start(ready_pods(&workloads(pods / PODS_IN_WORKLOAD), pods)).await?;
-    let (mut ours, mut bare): (Vec<Duration>, Vec<Duration>) = Default::default();
+    let sync = async |build: &Build| {
+        let (watches, began) = (api.pod_watches(), Instant::now());
+        let mut tracker = Launcher::tracker(rig.services.state.address);
+        let tracker = build.choose(&mut tracker).kubernetes(api.kubeconfig.path()).spawn();
+        // A router that asked all along would be backing off by now.
+        eventually("the tracker watches", async || api.pod_watches() > watches).await;
+        tracker.router("team-0/service-0").staleness(false).await;
+        began.elapsed()
+    };
+    let [mut ours, mut theirs, mut bare]: [Vec<Duration>; 3] = Default::default();
     for _ in 0..SYNCS {
         let mut list = Command::new(binary("bench"));
         let began = Instant::now();
         let listed = run(list.arg("bare-list").env("KUBECONFIG", api.kubeconfig.path())).await.ok();
         bare.push(began.elapsed());
-        ensure!(listed.trim() == pods.to_string(), "the baseline listed {listed}");
-
-        let (watches, began) = (api.pod_watches(), Instant::now());
-        let tracker =
-            Launcher::tracker(rig.services.state.address).kubernetes(api.kubeconfig.path()).spawn();
-        // A router that asked all along would be backing off by now.
-        eventually("the tracker watches", async || api.pod_watches() > watches).await;
-        tracker.router("team-0/service-0").staleness(false).await;
-        ours.push(began.elapsed());
+        ensure!(listed.trim() == pods.to_string(), "kube listed {listed}");
+        ours.push(sync(&Build::Own).await);
+        if let Some(baseline) = baseline {
+            theirs.push(sync(baseline).await);
+        }
     }
     let (ours, bare) = (percentile(&ours, 50), percentile(&bare, 50));
-    let figures = format!("{ours:.0} ms; kube alone {bare:.0} ms; {:.2}x (target 2x)", ours / bare);
-    report.line(&format!("{pods} Pods, first sync"), &figures, ours <= 2.0 * bare);
+    let mut figures =
+        format!("{ours:.0} ms; kube alone {bare:.0} ms; {:.2}x (target 0.7x)", ours / bare);
+    figures.extend(baseline.map(|_| format!("; baseline {:.2}x", percentile(&theirs, 50) / bare)));
+    report.line(&format!("{pods} Pods, first sync"), &figures, ours <= 0.7 * bare);
     Ok(())
 }
 
 #[derive(serde::Deserialize)]
 struct PodList {
     metadata: object::ListMetadata,
-    items: Option<Vec<object::PodObject>>,
+    items: Option<Vec<object::PodObject<'static>>>,
 }
 
 /// The baseline: lists every Pod in pages of the tracker's size, and drops them.

@@ -23,9 +23,10 @@ use tokio::time::sleep;
 
 use super::{
     load::{Starts, run_starts},
-    pod::{NODES, Pod},
+    pod::{Label, NODES, Pod},
     rig::{PODS_IN_WORKLOAD, Rig, Subscribers, ready_pods, workloads},
 };
+use crate::builds::Build;
 use crate::report::{Report, percentile};
 
 /// Long enough for the allocator to give back what the first list left behind.
@@ -42,7 +43,7 @@ pub(super) async fn measure(pods: u32, report: &mut Report) -> anyhow::Result<()
     // With a multiple of the number of nodes, all Pods of a workload would be on one.
     let names = workloads(pods / PODS_IN_WORKLOAD + NODES / PODS_IN_WORKLOAD);
     let off = Rig::start(ready_pods(&names, pods), &[]).await?;
-    let on = Rig::spawn(ready_pods(&names, pods), &["--lost-nodes=withdraw"]).await?;
+    let on = Rig::spawn(&Build::Own, ready_pods(&names, pods), &["--lost-nodes=withdraw"]).await?;
     sleep(WARM_UP).await;
     let status = on.services.tracker.cli("status").await.ok();
     ensure!(status.contains(&format!("{NODES} answering")), "not every node answers");
@@ -71,8 +72,9 @@ async fn admissions(on: &Rig, off: &Rig, pods: u32, report: &mut Report) -> anyh
     for turn in 0..=TURNS {
         for (rig, waits) in [on, off].into_iter().zip(&mut waits) {
             let count = 5 * STARTS_A_SECOND;
-            let starts = Starts { numbers: first..first + count, rate: STARTS_A_SECOND };
-            let (own, _) = run_starts(rig, &names, starts).await?;
+            let starts =
+                Starts { numbers: first..first + count, rate: STARTS_A_SECOND, label: Label::Own };
+            let own = run_starts(rig, &names, starts).await?.waits;
             waits.extend(own.into_iter().filter(|_| turn > 0));
             first += count;
         }

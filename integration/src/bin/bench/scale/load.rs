@@ -23,14 +23,18 @@ use std::{
 };
 
 use anyhow::ensure;
+use futures_util::future::OptionFuture;
 use tokio::time::{sleep, sleep_until};
 
 use super::{
     plot::Curve,
-    pod::{PORT, Pod, State},
+    pod::{Label, PORT, Pod, State},
     rig::{PODS_IN_WORKLOAD, Rig, Subscribers, ready_pods, workloads},
 };
-use crate::report::{Report, percentile};
+use crate::{
+    builds::Build,
+    report::{Report, percentile},
+};
 
 const STREAMS_ON_CONNECTION: usize = 100;
 /// How many other Pods are replaced between two steps of one.
@@ -60,31 +64,113 @@ impl Awaited {
     }
 }
 
-fn figures(waits: &[Duration], target_ms: f64) -> (String, bool) {
-    let [median, p99, most] = [50, 99, 100].map(|percent| percentile(waits, percent));
-    let text =
-        format!("p50 {median:.2} ms, p99 {p99:.2} ms (target {target_ms}), most {most:.1} ms");
-    (text, p99 < target_ms)
+/// What a load came to.
+pub(super) struct Run {
+    pub(super) waits: Vec<Duration>,
+    /// The tracker's CPU time for each unit of work.
+    micros: f64,
+    /// Who used the CPU.
+    summary: String,
+    /// The tracker's megabytes after a quarter of the run and at its end, if they should be alike.
+    memory: Option<[f64; 2]>,
 }
 
-/// Pods are replaced all over the cluster: each turns terminating, goes, and has a Ready heir.
+/// Compares the CPU at half of `rate`, which the baseline can hold too, and then times `rate` itself.
+async fn measure(
+    (unit, rate, target_ms): (&str, u32, f64),
+    run: impl AsyncFn(&Build, u32) -> anyhow::Result<Run>,
+    baseline: Option<&Build>,
+    report: &mut Report,
+) -> anyhow::Result<Curve> {
+    let ours = run(&Build::Own, rate / 2).await?.micros;
+    let theirs =
+        OptionFuture::from(baseline.map(|build| run(build, rate / 2))).await.transpose()?;
+    let what = format!("CPU at {} {unit} a second", rate / 2);
+    report.compare(&what, ours, theirs.map(|run| run.micros), "us each", 0.5);
+
+    let (name, Run { waits, summary, memory, .. }) =
+        (format!("{rate} {unit} a second"), run(&Build::Own, rate).await?);
+    let [median, p99, most] = [50, 99, 100].map(|percent| percentile(&waits, percent));
+    let figures =
+        format!("p50 {median:.2} ms, p99 {p99:.2} ms (target {target_ms}), most {most:.1} ms");
+    report.line(&name, &figures, p99 < target_ms);
+    report.figure("", &summary);
+    if let Some([quarter, end]) = memory {
+        let figures = format!("{quarter:.1} MB after a quarter of the run, {end:.1} MB at its end");
+        report.line("", &figures, end <= quarter * FLAT);
+    }
+    Ok(Curve { name, waits })
+}
+
+async fn wait_until(due: Instant) {
+    if due > Instant::now() {
+        sleep_until(due.into()).await;
+    }
+}
+
+/// Events in which only the version is new, as when an annotation of someone else's changes.
+pub(super) async fn unchanged(
+    pods: u32,
+    rates: [u32; 2],
+    seconds: u32,
+    baseline: Option<&Build>,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let micros = async |build: &Build| {
+        let names = workloads(pods / PODS_IN_WORKLOAD);
+        let rig = Rig::of(build, ready_pods(&names, pods), &[]).await?;
+        let streams = names.iter().take(100).map(|name| &**name);
+        let mut subscribers =
+            Subscribers::open(rig.address(), streams, STREAMS_ON_CONNECTION).await?;
+        let mut all: Vec<f64> = Vec::new();
+        for (rate, last) in rates.into_iter().zip(0..) {
+            let (meter, began) = (rig.meter()?, Instant::now());
+            for step in 0..rate * seconds {
+                wait_until(began + Duration::from_secs(step.into()) / rate).await;
+                rig.api.put(rig.api.pod(fastrand::u32(last..pods)));
+            }
+            // This comes after all of them.
+            rig.api.delete(last);
+            let heard = subscribers.next().await?;
+            ensure!(
+                heard.number == last && !heard.ready,
+                "an event that changed nothing was heard"
+            );
+            all.push(meter.micros_for_each((rate * seconds) as usize)?);
+        }
+        anyhow::Ok(all)
+    };
+    let ours = micros(&Build::Own).await?;
+    let theirs = OptionFuture::from(baseline.map(micros)).await.transpose()?;
+    for (index, rate) in rates.into_iter().enumerate() {
+        let (what, theirs) = (format!("{rate} no-op events a second"), theirs.as_ref());
+        report.compare(&what, ours[index], theirs.map(|all| all[index]), "us each", 0.25);
+    }
+    Ok(())
+}
+
 pub(super) async fn churn(
     pods: u32,
     rate: u32,
     seconds: u32,
+    baseline: Option<&Build>,
     report: &mut Report,
 ) -> anyhow::Result<Curve> {
+    let run = async |build: &Build, own: u32| run_churn(build, pods, own, own * seconds).await;
+    measure(("changes", rate, 10.0), run, baseline, report).await
+}
+
+/// Pods are replaced all over the cluster: each turns terminating, goes, and has a Ready heir.
+async fn run_churn(build: &Build, pods: u32, rate: u32, steps: u32) -> anyhow::Result<Run> {
     let names = workloads(pods / PODS_IN_WORKLOAD);
-    let rig = Rig::start(ready_pods(&names, pods), &[]).await?;
+    let rig = Rig::of(build, ready_pods(&names, pods), &[]).await?;
     let streams = names.iter().map(|name| &**name);
     let mut subscribers = Subscribers::open(rig.address(), streams, STREAMS_ON_CONNECTION).await?;
     let (mut awaited, mut quarter) = (Awaited::default(), 0.0);
-    let (meter, began, steps) = (rig.meter()?, Instant::now(), rate * seconds);
+    let (meter, began) = (rig.meter()?, Instant::now());
     for step in 0..steps {
         let due = began + Duration::from_secs(step.into()) / rate;
-        if due > Instant::now() {
-            sleep_until(due.into()).await;
-        }
+        wait_until(due).await;
         while let Ok(heard) = subscribers.heard.try_recv() {
             awaited.heard(heard.number, heard.at);
         }
@@ -100,23 +186,15 @@ pub(super) async fn churn(
         if step == steps / 4 {
             quarter = rig.tracker.resident_megabytes()?;
         }
-        if step % (rate * 10) == 0 {
-            eprintln!("  {} of {seconds} s", step / rate);
-        }
     }
     while !awaited.due_by_pod.is_empty() {
         let heard = subscribers.next().await?;
         awaited.heard(heard.number, heard.at);
     }
 
-    let name = format!("{rate} changes a second");
-    let (figures, met) = figures(&awaited.waits, 10.0);
-    report.line(&name, &figures, met);
-    report.figure("", &meter.summary(awaited.waits.len(), "a change")?);
-    let end = rig.tracker.resident_megabytes()?;
-    let figures = format!("{quarter:.1} MB after a quarter of the run, {end:.1} MB at its end");
-    report.line("", &figures, end <= quarter * FLAT);
-    Ok(Curve { name: format!("{name}: event to subscriber"), waits: awaited.waits })
+    let (count, memory) = (awaited.waits.len(), Some([quarter, rig.tracker.resident_megabytes()?]));
+    let summary = meter.summary(count, "a change")?;
+    Ok(Run { waits: awaited.waits, micros: meter.micros_for_each(count)?, summary, memory })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,32 +208,36 @@ enum Step {
 pub(super) struct Starts {
     pub(super) numbers: Range<u32>,
     pub(super) rate: u32,
+    pub(super) label: Label,
 }
 
 fn with_tcp_probe(pod: Pod) -> Pod {
     Pod { has_tcp_probe: true, ..pod }
 }
 
-pub(super) async fn starts(rate: u32, seconds: u32, report: &mut Report) -> anyhow::Result<Curve> {
-    let names = workloads(STARTING_WORKLOADS);
-    let rig = Rig::start(ready_pods(&names, STARTING_WORKLOADS).map(with_tcp_probe), &[]).await?;
-    let numbers = STARTING_WORKLOADS..STARTING_WORKLOADS + rate * seconds;
-    let (waits, summary) = run_starts(&rig, &names, Starts { numbers, rate }).await?;
-
-    let name = format!("{rate} starts a second");
-    let (figures, met) = figures(&waits, 50.0);
-    report.line(&name, &figures, met);
-    report.figure("", &summary);
-    Ok(Curve { name: format!("{name}: port open to subscriber"), waits })
+pub(super) async fn starts(
+    rate: u32,
+    seconds: u32,
+    baseline: Option<&Build>,
+    report: &mut Report,
+) -> anyhow::Result<Curve> {
+    let run = async |build: &Build, rate: u32| {
+        let names = workloads(STARTING_WORKLOADS);
+        let known = ready_pods(&names, STARTING_WORKLOADS).map(with_tcp_probe);
+        let numbers = STARTING_WORKLOADS..STARTING_WORKLOADS + rate * seconds;
+        let starts = Starts { numbers, rate, label: Label::Own };
+        run_starts(&Rig::of(build, known, &[]).await?, &names, starts).await
+    };
+    measure(("starts", rate, 50.0), run, baseline, report).await
 }
 
-/// Pods with a TCP probe start, open their port, and turn Ready. Returns the waits from a port's
-/// opening until a subscriber had the Pod, and who used the CPU.
+/// Pods with a TCP probe start, open their port, and turn Ready. The waits run from a port's
+/// opening until a subscriber had the Pod.
 pub(super) async fn run_starts(
     rig: &Rig,
     names: &[Arc<str>],
-    Starts { numbers, rate }: Starts,
-) -> anyhow::Result<(Vec<Duration>, String)> {
+    Starts { numbers, rate, label }: Starts,
+) -> anyhow::Result<Run> {
     let mut subscribers = Subscribers::open(rig.address(), names.iter().map(|n| &**n), 10).await?;
     let (mut awaited, mut listeners) = (Awaited::default(), HashMap::new());
     let (meter, began, count) = (rig.meter()?, Instant::now(), numbers.len() as u32);
@@ -174,14 +256,12 @@ pub(super) async fn run_starts(
         Ok(())
     };
     while let Some(Reverse((due, number, step))) = schedule.pop() {
-        if due > Instant::now() {
-            sleep_until(due.into()).await;
-        }
+        wait_until(due).await;
         hear(&mut awaited)?;
         match step {
             Step::Run => {
                 let workload = &names[number as usize % names.len()];
-                rig.api.put(with_tcp_probe(Pod::starting_now(number, workload)));
+                rig.api.put(with_tcp_probe(Pod { label, ..Pod::starting_now(number, workload) }));
                 schedule.push(Reverse((
                     due + OPENS_WITHIN.mul_f64(fastrand::f64()),
                     number,
@@ -200,6 +280,7 @@ pub(super) async fn run_starts(
         }
     }
     let summary = meter.summary(count as usize, "a start")?;
+    let micros = meter.micros_for_each(count as usize)?;
     for _ in 0..600 {
         hear(&mut awaited)?;
         if awaited.due_by_pod.is_empty() {
@@ -208,5 +289,5 @@ pub(super) async fn run_starts(
         sleep(Duration::from_millis(100)).await;
     }
     ensure!(awaited.due_by_pod.is_empty(), "some Pods were never routed");
-    Ok((awaited.waits, summary))
+    Ok(Run { waits: awaited.waits, micros, summary, memory: None })
 }

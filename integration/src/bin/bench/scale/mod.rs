@@ -6,6 +6,7 @@
 //! The 150,000 Ready Pods are in 10,000 workloads, 100 namespaces and 5,000 nodes. A whole run
 //! takes 9 minutes.
 
+mod answers;
 mod api;
 mod fleet;
 mod heartbeats;
@@ -13,8 +14,11 @@ mod load;
 mod outlets;
 mod plot;
 mod pod;
+mod protobuf;
 mod rig;
+mod slow;
 mod stalled;
+mod storms;
 mod streams;
 mod stuck;
 
@@ -24,7 +28,7 @@ use clap::{ValueEnum, value_parser};
 pub(crate) use fleet::bare_list;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::report::Report;
+use crate::{builds::Build, report::Report};
 
 #[derive(clap::Args)]
 pub(crate) struct Scale {
@@ -34,14 +38,14 @@ pub(crate) struct Scale {
     /// Pods in the cluster
     #[arg(long, default_value_t = 150_000, value_parser = value_parser!(u32).range(6000..))]
     pods: u32,
-    /// Pod changes a second
-    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
+    /// Pod changes a second. CPU is compared with the baseline's at half of that
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
     changes: u32,
-    /// Pod starts a second
-    #[arg(long, default_value_t = 2500, value_parser = value_parser!(u32).range(1..))]
+    /// Pod starts a second. The same goes for these
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     starts: u32,
     /// How long the changes go on. The starts go on for half as long
-    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(2..=600))]
+    #[arg(long, default_value_t = 40, value_parser = value_parser!(u32).range(2..=600))]
     seconds: u32,
     /// Draw the waits for those two in this SVG file
     #[arg(long, value_name = "FILE")]
@@ -51,6 +55,7 @@ pub(crate) struct Scale {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Work {
     Memory,
+    Rest,
     AllPods,
     FirstSync,
     OneChange,
@@ -58,14 +63,21 @@ enum Work {
     IdleStreams,
     Stalled,
     Changes,
+    Unchanged,
     Starts,
+    Storms,
+    SlowStarts,
     Stuck,
     Outlets,
     Heartbeats,
 }
 
 impl Scale {
-    pub(crate) async fn measure(&self, report: &mut Report) -> anyhow::Result<()> {
+    pub(crate) async fn measure(
+        &self,
+        baseline: Option<&Build>,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let Self { pods, changes, starts, seconds, .. } = *self;
@@ -74,15 +86,32 @@ impl Scale {
         for (done, work) in works.iter().enumerate() {
             eprintln!("{work:?}, {} of {}", done + 1, works.len());
             match work {
-                Work::Memory => fleet::memory(pods, report).await?,
+                Work::Memory => fleet::memory(pods, baseline, report).await?,
+                Work::Rest => fleet::rest(pods, report).await?,
                 Work::AllPods => fleet::all_pods(pods, report).await?,
-                Work::FirstSync => fleet::first_sync(pods, report).await?,
+                Work::FirstSync => fleet::first_sync(pods, baseline, report).await?,
                 Work::OneChange => fleet::one_change(pods, report).await?,
                 Work::FanOut => streams::fan_out(report).await?,
-                Work::IdleStreams => streams::idle(report).await?,
+                Work::IdleStreams => streams::idle(baseline, report).await?,
                 Work::Stalled => stalled::measure(report).await?,
-                Work::Changes => curves.push(load::churn(pods, changes, seconds, report).await?),
-                Work::Starts => curves.push(load::starts(starts, seconds / 2, report).await?),
+                Work::Changes => {
+                    curves.push(load::churn(pods, changes, seconds, baseline, report).await?)
+                }
+                Work::Unchanged => {
+                    load::unchanged(
+                        pods,
+                        [changes / 2, changes * 2],
+                        seconds.div_ceil(4),
+                        baseline,
+                        report,
+                    )
+                    .await?
+                }
+                Work::Storms => storms::measure(pods, baseline, report).await?,
+                Work::SlowStarts => slow::measure(baseline, report).await?,
+                Work::Starts => {
+                    curves.push(load::starts(starts, seconds / 2, baseline, report).await?)
+                }
                 Work::Stuck => stuck::measure(report).await?,
                 Work::Heartbeats => heartbeats::measure(pods, report).await?,
                 Work::Outlets => outlets::measure(report).await?,

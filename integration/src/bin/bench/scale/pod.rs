@@ -1,25 +1,37 @@
-//! Pods in the JSON of one that a real kubelet ran: 4.9 KB each, managed fields and all.
+//! Pods like one that a real kubelet ran, managed fields and all: 4.9 KB in JSON, 3.2 KB in protobuf.
 
 use std::{
-    io::Write,
-    net::Ipv4Addr,
-    sync::{Arc, LazyLock},
-    time::SystemTime,
+    cell::RefCell, collections::HashMap, io::Write, net::Ipv4Addr, sync::Arc, time::SystemTime,
 };
 
 use readyline_integration::repository;
 use serde_json::{Value, json};
+
+use super::{
+    answers::Encoding,
+    protobuf::{self, Part},
+};
 
 const RECORDING: &str = "services/backend-tracker/testdata/traces/plain-http.jsonl";
 /// Kubernetes' limit for a cluster.
 pub(super) const NODES: u32 = 5000;
 pub(super) const PORT: u16 = 8080;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum State {
     Running,
     Ready,
     Terminating,
+}
+
+/// What names a Pod's workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Label {
+    Own,
+    /// With `--knative`, such Pods have a watch of their own.
+    Knative,
+    /// Only its controller does.
+    None,
 }
 
 #[derive(Clone, Debug)]
@@ -34,42 +46,52 @@ pub(super) struct Pod {
     pub(super) started: SystemTime,
     pub(super) turned: SystemTime,
     pub(super) has_tcp_probe: bool,
-    /// If not, only its controller names its workload.
-    pub(super) has_label: bool,
+    pub(super) label: Label,
 }
 
-/// The recorded Pod, cut at each `@`: text and the names of blanks, in turn.
-static TEMPLATE: LazyLock<Vec<String>> = LazyLock::new(|| {
+thread_local! {
+    /// By encoding, state, and whether the probe is TCP.
+    static TEMPLATES: RefCell<HashMap<(Encoding, State, bool), Vec<Part>>> = RefCell::default();
+}
+
+/// The recorded Pod, with the name of a blank between each two `@`.
+fn with_blanks(state: State, has_tcp_probe: bool) -> Value {
     let recording = std::fs::read_to_string(repository().join(RECORDING)).expect("it is there");
     let events = recording.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
     let mut pod = events.map(|mut event| event["object"].take()).find(is_ready).unwrap();
 
-    for field in ["name", "namespace", "uid", "resourceVersion", "deletionTimestamp"] {
-        pod["metadata"][field] = format!("@{field}@").into();
+    let metadata = &mut pod["metadata"];
+    for field in ["name", "namespace", "uid", "resourceVersion"] {
+        metadata[field] = format!("@{field}@").into();
     }
-    pod["metadata"]["labels"] = json!({"@label@": "@workload@", "pod-template-hash": "7d9f8b6c54"});
-    pod["metadata"]["ownerReferences"] =
+    if state == State::Terminating {
+        metadata["deletionTimestamp"] = "@turned@".into();
+    }
+    metadata["labels"] = json!({"@label@": "@workload@", "pod-template-hash": "7d9f8b6c54"});
+    metadata["ownerReferences"] =
         json!([{"kind": "ReplicaSet", "name": "@workload@-7d9f8b6c54", "controller": true}]);
     pod["spec"]["nodeName"] = "@node@".into();
     pod["spec"]["containers"][0]["ports"][0]["name"] = "http".into();
-    pod["spec"]["containers"][0]["readinessProbe"]["httpGet"] = "@handler@".into();
+    if has_tcp_probe {
+        let probe = pod["spec"]["containers"][0]["readinessProbe"].as_object_mut().unwrap();
+        probe.remove("httpGet");
+        probe.insert("tcpSocket".into(), json!({"port": PORT}));
+    }
     let status = &mut pod["status"];
     (status["podIP"], status["podIPs"]) = ("@ip@".into(), json!([{"ip": "@ip@"}]));
     let container = &mut status["containerStatuses"][0];
     container["containerID"] = "containerd://@container@".into();
     container["state"]["running"]["startedAt"] = "@started@".into();
-    container["ready"] = "@ready@".into();
+    container["ready"] = (state != State::Running).into();
     for condition in status["conditions"].as_array_mut().unwrap() {
         if condition["type"] == "Ready" || condition["type"] == "ContainersReady" {
-            condition["status"] = "@status@".into();
+            condition["status"] = if state == State::Running { "False" } else { "True" }.into();
             condition["lastTransitionTime"] = "@turned@".into();
         }
     }
-    let text = pod.to_string().replace(r#""httpGet":"@handler@""#, "@handler@");
-    let text = text.replace(r#""deletionTimestamp":"@deletionTimestamp@","#, "@deletion@");
-    text.replace(r#""@ready@""#, "@ready@").split('@').map(str::to_owned).collect()
-});
+    pod
+}
 
 impl Pod {
     /// One that started a minute ago, at a loopback address of its own.
@@ -84,7 +106,7 @@ impl Pod {
             started,
             turned: started,
             has_tcp_probe: false,
-            has_label: true,
+            label: Label::Own,
         }
     }
 
@@ -105,40 +127,56 @@ impl Pod {
         name.rsplit('-').next()?.parse().ok()
     }
 
-    pub(super) fn write(&self, version: u64, out: &mut Vec<u8>) {
-        let Self { number, state, .. } = *self;
-        let (namespace, workload) = self.workload.split_once('/').expect("it is a full name");
-        let time = humantime::format_rfc3339_seconds;
-        for pair in TEMPLATE.chunks(2) {
-            out.extend_from_slice(pair[0].as_bytes());
-            let written = match pair.get(1).map_or("", String::as_str) {
-                "name" => write!(out, "{workload}-7d9f8b6c54-{number}"),
-                "namespace" => write!(out, "{namespace}"),
-                "workload" => write!(out, "{workload}"),
-                "label" => {
-                    write!(out, "{}", if self.has_label { "readyline.dev/workload" } else { "app" })
+    pub(super) fn write(&self, encoding: Encoding, version: u64, out: &mut Vec<u8>) {
+        TEMPLATES.with_borrow_mut(|all| {
+            let template =
+                all.entry((encoding, self.state, self.has_tcp_probe)).or_insert_with(|| {
+                    let pod = with_blanks(self.state, self.has_tcp_probe);
+                    match encoding {
+                        Encoding::Json => protobuf::text_template(&pod.to_string()),
+                        Encoding::Protobuf => protobuf::template(&pod),
+                    }
+                });
+            self.fill(template, version, out);
+        });
+    }
+
+    fn fill(&self, template: &[Part], version: u64, out: &mut Vec<u8>) {
+        for part in template {
+            match part {
+                Part::Bytes(bytes) => out.extend_from_slice(bytes),
+                Part::Text(blank) => self.fill_text(blank, version, out),
+                Part::Time(blank) => {
+                    prost::encoding::uint64::encode(1, &protobuf::seconds(self.time(blank)), out);
                 }
-                "uid" => write!(out, "{number:08x}-2aff-4f57-8faf-7758524dceb6"),
-                "resourceVersion" => write!(out, "{version}"),
-                "node" => write!(out, "pool-general-amd64-node-{}", number % NODES),
-                "ip" => write!(out, "{}", self.ip),
-                "container" => write!(out, "{number:064x}"),
-                "started" => write!(out, "{}", time(self.started)),
-                "turned" => write!(out, "{}", time(self.turned)),
-                "ready" => write!(out, "{}", state != State::Running),
-                "status" => {
-                    write!(out, "{}", if state == State::Running { "False" } else { "True" })
+                Part::Field(number, parts) => {
+                    protobuf::write_field(*number, out, |out| self.fill(parts, version, out));
                 }
-                "deletion" if state == State::Terminating => {
-                    write!(out, r#""deletionTimestamp":"{}","#, time(self.turned))
-                }
-                "handler" if self.has_tcp_probe => write!(out, r#""tcpSocket":{{"port":{PORT}}}"#),
-                "handler" => {
-                    write!(out, r#""httpGet":{{"path":"/","port":{PORT},"scheme":"HTTP"}}"#)
-                }
-                _ => Ok(()),
-            };
-            written.expect("a vector takes any write");
+            }
         }
+    }
+
+    fn time(&self, blank: &str) -> SystemTime {
+        if blank == "started" { self.started } else { self.turned }
+    }
+
+    fn fill_text(&self, blank: &str, version: u64, out: &mut Vec<u8>) {
+        let number = self.number;
+        let (namespace, workload) = self.workload.split_once('/').expect("it is a full name");
+        let written = match (blank, self.label) {
+            ("name", _) => write!(out, "{workload}-7d9f8b6c54-{number}"),
+            ("namespace", _) => write!(out, "{namespace}"),
+            ("workload", _) => write!(out, "{workload}"),
+            ("label", Label::Own) => write!(out, "readyline.dev/workload"),
+            ("label", Label::Knative) => write!(out, "serving.knative.dev/revision"),
+            ("label", Label::None) => write!(out, "app"),
+            ("uid", _) => write!(out, "{number:08x}-2aff-4f57-8faf-7758524dceb6"),
+            ("resourceVersion", _) => write!(out, "{version}"),
+            ("node", _) => write!(out, "pool-general-amd64-node-{}", number % NODES),
+            ("ip", _) => write!(out, "{}", self.ip),
+            ("container", _) => write!(out, "{:056}{number:08x}", 0),
+            _ => write!(out, "{}", humantime::format_rfc3339_seconds(self.time(blank))),
+        };
+        written.expect("a vector takes any write");
     }
 }

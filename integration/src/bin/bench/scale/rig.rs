@@ -23,10 +23,10 @@ use super::{
     api::FakeApi,
     pod::{Pod, State},
 };
-use crate::usage::Usage;
+use crate::{builds::Build, usage::Usage};
 
 pub(super) const PODS_IN_WORKLOAD: u32 = 15;
-const NAMESPACES: u32 = 100;
+pub(super) const NAMESPACES: u32 = 100;
 
 pub(super) fn workloads(count: u32) -> Vec<Arc<str>> {
     (0..count).map(|n| format!("team-{}/service-{n}", n % NAMESPACES).into()).collect()
@@ -51,20 +51,34 @@ impl Rig {
         pods: impl IntoIterator<Item = Pod>,
         flags: &[&str],
     ) -> anyhow::Result<Self> {
-        let rig = Self::spawn(pods, flags).await?;
+        Self::of(&Build::Own, pods, flags).await
+    }
+
+    /// The same, with the tracker of `build`.
+    pub(super) async fn of(
+        build: &Build,
+        pods: impl IntoIterator<Item = Pod>,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
+        let rig = Self::spawn(build, pods, flags).await?;
         rig.settle().await?;
         Ok(rig)
     }
 
     /// Returns once the tracker has listed `pods`.
     pub(super) async fn spawn(
+        build: &Build,
         pods: impl IntoIterator<Item = Pod>,
         flags: &[&str],
     ) -> anyhow::Result<Self> {
         let api = FakeApi::start(pods).await?;
         let kubeconfig = api.kubeconfig.path();
-        let services =
-            Services::with_tracker(|tracker| _ = tracker.kubernetes(kubeconfig).args(flags)).await;
+        let services = Services::with_tracker(|tracker| {
+            _ = build.choose(tracker).kubernetes(kubeconfig).args(flags)
+        })
+        .await;
+        // In a cluster it has cores of its own. Here it would take the tracker's to record starts.
+        Usage(services.state.process.id()).lower_priority()?;
         Ok(Self { tracker: Usage(services.tracker.process.id()), services, api })
     }
 
@@ -107,13 +121,17 @@ impl Meter {
         Ok(self.processes[0].cpu()?.saturating_sub(self.before[0]))
     }
 
+    pub(super) fn micros_for_each(&self, count: usize) -> anyhow::Result<f64> {
+        Ok(self.tracker_time()?.as_secs_f64() * 1e6 / count as f64)
+    }
+
     /// The tracker's time for each of `count` units of work, and each process's share of a core.
     pub(super) fn summary(&self, count: usize, unit: &str) -> anyhow::Result<String> {
         let percent = |index: usize| {
             let spent = self.processes[index].cpu()?.saturating_sub(self.before[index]);
             anyhow::Ok(spent.div_duration_f64(self.began.elapsed()) * 100.0)
         };
-        let each = self.tracker_time()?.as_secs_f64() * 1e6 / count as f64;
+        let each = self.micros_for_each(count)?;
         let (tracker, store, generator) = (percent(0)?, percent(1)?, percent(2)?);
         Ok(format!(
             "tracker {each:.0} us {unit}, {tracker:.0}% of a core; store {store:.0}%; generator {generator:.0}%"
@@ -166,7 +184,14 @@ pub(super) async fn subscribe(
     channel: &Channel,
     workload: &str,
 ) -> anyhow::Result<(WatchBackendsResponse, Streaming<WatchBackendsResponse>)> {
-    let request = WatchBackendsRequest { scope: Some(Scope::Workload(workload.to_owned())) };
+    subscribe_to(channel, Scope::Workload(workload.to_owned())).await
+}
+
+pub(super) async fn subscribe_to(
+    channel: &Channel,
+    scope: Scope,
+) -> anyhow::Result<(WatchBackendsResponse, Streaming<WatchBackendsResponse>)> {
+    let request = WatchBackendsRequest { scope: Some(scope) };
     let mut client = BackendTrackerClient::new(channel.clone());
     let mut stream = client.watch_backends(request).await?.into_inner();
     loop {

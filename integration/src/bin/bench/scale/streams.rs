@@ -19,6 +19,7 @@ use super::{
     rig::{PODS_IN_WORKLOAD, Rig, Subscribers, connect, ready_pods, subscribe, workloads},
 };
 use crate::{
+    builds::Build,
     report::{Report, percentile},
     usage::Usage,
 };
@@ -27,6 +28,8 @@ const AUDIENCE: usize = 1000;
 const CHANGES: usize = 200;
 const IDLE_STREAMS: usize = 10_000;
 const IDLE_ON_CONNECTION: usize = 100;
+/// Two for each stream.
+const HEARTBEATS: Duration = Duration::from_secs(10);
 
 /// A bare server that begins each stream with the tracker's own snapshot of `workload`.
 async fn bare_twin(rig: &Rig, workload: &str) -> anyhow::Result<(Process, SocketAddr, Event)> {
@@ -76,7 +79,7 @@ async fn last_to_hear(subscribers: &mut Subscribers) -> anyhow::Result<Instant> 
     Ok(last)
 }
 
-pub(super) async fn idle(report: &mut Report) -> anyhow::Result<()> {
+pub(super) async fn idle(baseline: Option<&Build>, report: &mut Report) -> anyhow::Result<()> {
     let names = workloads(100);
     let rig = Rig::start(ready_pods(&names, 100 * PODS_IN_WORKLOAD), &[]).await?;
     let (bare, bare_address, _) = bare_twin(&rig, &names[0]).await?;
@@ -89,13 +92,23 @@ pub(super) async fn idle(report: &mut Report) -> anyhow::Result<()> {
         anyhow::Ok((grown * 1e6 / 1024.0 / IDLE_STREAMS as f64, open))
     };
     let (bare, _) = cost(bare_address, Usage(bare.id())).await?;
-    let (ours, _open) = cost(rig.address(), rig.tracker).await?;
+    let (ours, open) = cost(rig.address(), rig.tracker).await?;
     let figures =
         format!("{ours:.1} KiB each; bare tonic {bare:.1} KiB; {:+.1} (target 10)", ours - bare);
     report.line(&format!("{IDLE_STREAMS} idle streams"), &figures, ours - bare <= 10.0);
 
-    let meter = rig.meter()?;
-    sleep(Duration::from_secs(10)).await;
-    report.figure("", &meter.summary(2 * IDLE_STREAMS, "a heartbeat")?);
+    let percent = async |rig: &Rig| {
+        let meter = rig.meter()?;
+        sleep(HEARTBEATS).await;
+        anyhow::Ok(meter.tracker_time()?.div_duration_f64(HEARTBEATS) * 100.0)
+    };
+    let (ours, mut theirs) = (percent(&rig).await?, None);
+    drop((open, rig));
+    if let Some(baseline) = baseline {
+        let rig = Rig::of(baseline, ready_pods(&names, 100 * PODS_IN_WORKLOAD), &[]).await?;
+        let _open = cost(rig.address(), rig.tracker).await?;
+        theirs = Some(percent(&rig).await?);
+    }
+    report.compare("  their heartbeats", ours, theirs, "% of a core", 1.0 / 3.0);
     Ok(())
 }
