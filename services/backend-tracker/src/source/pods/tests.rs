@@ -380,3 +380,39 @@ async fn after_a_pause_the_watch_goes_on_while_the_api_server_throttles_lists() 
     server.is_at("11").await;
     assert_eq!(server.told(1).await, ["current"]);
 }
+
+fn with_annotation(key: &str, version: &str) -> Value {
+    let mut pod = object("a", version);
+    pod["metadata"]["annotations"] = json!({key: "off"});
+    pod
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_event_that_changes_what_is_read_reaches_the_core() {
+    let (mut server, watch) = Server::synced().await;
+    send(&watch, "MODIFIED", with_annotation("example.com/owner", "11")).await;
+    send(&watch, "ADDED", object("b", "12")).await;
+    assert_eq!(server.told(1).await, ["pod b"]);
+
+    // A change, its undoing, and the same state again after the Pod has been away.
+    send(&watch, "MODIFIED", with_annotation("readyline.dev/early-routing", "13")).await;
+    send(&watch, "MODIFIED", object("a", "14")).await;
+    send(&watch, "DELETED", object("a", "15")).await;
+    send(&watch, "ADDED", object("a", "16")).await;
+    assert_eq!(server.told(4).await, ["pod a", "pod a", "gone a", "pod a"]);
+
+    send(&watch, "ERROR", status(410)).await;
+    server.list("20", &["a", "b"]).await;
+    let _watch = server.watch("20").await;
+    assert_eq!(server.told(4).await[1..], ["pod a", "pod b", "listed 2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_does_not_end_at_events_that_change_nothing() {
+    let (mut server, watch) = Server::synced().await;
+    drop(watch);
+    server.throttle("12").await;
+    send(&server.watch("10").await, "MODIFIED", object("a", "11")).await;
+    send(&server.watch("11").await, "DELETED", object("a", "12")).await;
+    assert_eq!(server.told(3).await[1..], ["gone a", "current"]);
+}
