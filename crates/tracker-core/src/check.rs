@@ -32,7 +32,8 @@ pub(crate) struct Check {
     pub(crate) attempts: u64,
     /// When a probe of a Pod first made a connection.
     pub(crate) first_connected: Option<Time>,
-    /// How many requests fewer than at the plain pace it has been sent. `None` from its first pass.
+    /// How many requests fewer than at the plain pace it has been sent. `None` from its first pass,
+    /// or if it keeps that pace.
     saved_requests: Option<f32>,
     passes_in_a_row: u32,
     failures_in_a_row: u32,
@@ -215,9 +216,15 @@ impl Check {
         self.saved_requests.is_some() && self.last.is_some()
     }
 
-    /// Teaches the pace of the revision's later starts. Only the first call counts.
+    /// Keeps it from using or teaching a learned pace.
+    pub(crate) fn keep_plain_pace(&mut self) {
+        self.saved_requests = None;
+    }
+
+    /// Teaches the pace of the revision's later starts. Only the first call counts, and only after
+    /// an earlier result: without one, the app may have been passing for long.
     pub(crate) fn record_first_pass(&mut self, gate: &Gate, age: Duration, cx: &mut Context<'_>) {
-        if self.saved_requests.take().is_some() {
+        if self.saved_requests.take().is_some() && self.last.is_some() {
             let failed = self.outcome().filter(|last| last.is_failure());
             cx.record_first_pass(gate, age, failed.is_some_and(|it| it != Failure::Refused.into()));
         }

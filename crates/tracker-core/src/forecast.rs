@@ -26,7 +26,7 @@ const MARGINS: RangeInclusive<f64> = 0.02..=0.1;
 /// A Pod gives its start in whole seconds.
 const LEAST_MARGIN: Duration = Duration::from_secs(1);
 /// About 2 MB.
-const MAX_GATES: usize = 10_000;
+const MAX_HISTORIES: usize = 10_000;
 
 /// A workload, a revision of it, and the ID of a gate.
 type Key = (Arc<WorkloadName>, Arc<str>, String);
@@ -70,7 +70,7 @@ impl Forecasts {
         if age > *SLOW_START.end() || !(is_slow || is_known()) {
             return;
         }
-        if self.by_gate.len() >= MAX_GATES {
+        if self.by_gate.len() >= MAX_HISTORIES {
             self.forget_older_half();
         }
         let history = self.by_gate.entry(key(backend, gate)).or_default();
@@ -83,7 +83,7 @@ impl Forecasts {
 
     fn forget_older_half(&mut self) {
         let mut times: Vec<Time> = self.by_gate.values().map(|history| history.updated).collect();
-        let median = *times.select_nth_unstable(MAX_GATES / 2).1;
+        let median = *times.select_nth_unstable(MAX_HISTORIES / 2).1;
         self.by_gate.retain(|_, history| history.updated > median);
     }
 
@@ -149,10 +149,10 @@ mod tests {
     fn the_histories_that_were_used_last_are_kept() {
         let (plan, mut forecasts) = (plan([gate("app/readiness")]), Forecasts::default());
         let backend = |n: usize| identity(&format!("shop/web-{n}"), "a");
-        for n in 0..=MAX_GATES {
+        for n in 0..=MAX_HISTORIES {
             forecasts.record(&backend(n), &plan.gates[0], *SLOW_START.start(), true, at(n as u64));
         }
         let is_known = |n: usize| forecasts.window(&backend(n), &plan.gates[0]).is_some();
-        assert!(!is_known(0) && is_known(MAX_GATES - 1) && is_known(MAX_GATES));
+        assert!(!is_known(0) && is_known(MAX_HISTORIES - 1) && is_known(MAX_HISTORIES));
     }
 }

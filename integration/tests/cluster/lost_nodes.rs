@@ -121,6 +121,8 @@ async fn two_replicas_mark_a_pod_once_and_the_built_in_slices_follow() {
             trackers.last().unwrap().shows("status", "3 answering").await;
         }
         let router = trackers[0].router(WEB);
+        // The mark must be written over this version, though nothing else of it is read.
+        cluster.kubectl("annotate pod web-0 example.com/owner=shop").await.ok();
         linger().await;
 
         nodes.kill(0..1).await;

@@ -128,8 +128,10 @@ impl Driver {
                 removed.iter().for_each(|uid| self.tracker.handle_removal(uid, now));
             }
             Input::PlansOutdated => self.tracker.refresh_specs(now),
-            Input::Pods(feed, changes, received) => {
-                self.tracker.handle_feed_activity(feed, now);
+            Input::Pods(feed, changes, _) if changes.is_empty() => {
+                self.tracker.handle_feed_activity(feed, now)
+            }
+            Input::Pods(_, changes, received) => {
                 changes.into_iter().for_each(|change| match change {
                     Ok(pod) => self.tracker.handle_pod(pod, received, now),
                     Err(departure) => self.tracker.handle_pod_gone(departure, received, now),

@@ -171,7 +171,8 @@ impl BackendTracker {
             for namespace in each_or_all(&namespaces).filter(|_| marks) {
                 tokio::spawn(warn_without_right(server.clone(), namespace));
             }
-            let context = FeedContext { server, clock, inputs, resumptions, problems };
+            let context =
+                FeedContext { server, clock, inputs, resumptions, problems, needs_versions: marks };
             if watches_namespaces {
                 let feeds = NamespaceFeeds {
                     context: context.clone(),

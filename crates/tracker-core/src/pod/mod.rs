@@ -230,7 +230,9 @@ impl Tracked {
         }
         self.enter(self.stage_from_probes(is_stale, cx.now), cx.now);
 
-        self.record_kubelets_passes(cx);
+        if self.witnessed_start.is_some() {
+            self.record_kubelets_passes(cx);
+        }
         let deadlines = [self.advance_probes(cx), self.advance_nudges(is_stale, cx)];
         if let Stage::Ready(_) = self.stage {
             self.record_startup(cx);
@@ -262,6 +264,10 @@ impl Tracked {
         };
         if self.checks.is_empty() {
             self.checks = plan.gates.iter().map(|_| Check::new(false, self.since)).collect();
+            // The other containers' gates are probed again too, at the age of the whole Pod.
+            if self.pod.containers.iter().any(|container| container.has_restarted) {
+                self.checks.iter_mut().for_each(Check::keep_plain_pace);
+            }
         }
         let loan_ends = if let Stage::Early(loan) = &self.stage { loan.ends() } else { None };
         let deadlines = plan.gates.iter().enumerate().flat_map(|(index, gate)| {

@@ -100,3 +100,15 @@ fn a_start_that_the_kubelet_passed_first_counts_too() {
     let later = after(world.see(&second).run_until(121_000).probes_of("b", READINESS), 120_000);
     assert!(later[1] - later[0] <= 50, "{later:?}");
 }
+
+#[test]
+fn a_start_after_a_restart_teaches_nothing() {
+    let mut world = World::cluster([gate(READINESS)], |_, _, _| BUSY);
+    let mut first = pod("a");
+    first.containers[0].has_restarted = true;
+    world.see(&first).run_until(60_000).see(&ready(&first)).delete("a");
+    let mut second = pod("b");
+    second.containers[0].running = Some((60, at(60_000)));
+    let later = after(world.see(&second).run_until(122_000).probes_of("b", READINESS), 120_000);
+    assert!(later[1] - later[0] >= 590, "{later:?}");
+}

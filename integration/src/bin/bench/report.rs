@@ -26,7 +26,7 @@ impl Report {
         let ratio = ours / theirs;
         let figures =
             format!("{ours:.1} {unit}; baseline {theirs:.1}; {ratio:.2}x (target {target:.2}x)");
-        self.line(what, &figures, ratio <= target);
+        self.line(what, &figures, ours > 0.0 && theirs > 0.0 && ratio <= target);
     }
 
     /// A figure that has no target.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use kube::core::response::StatusDetails;
+
 use tokio::time::timeout;
 
 /// Room for a webhook's name and its reason.
@@ -54,6 +56,12 @@ impl From<kube::Error> for ApiError {
             },
         }
     }
+}
+
+/// Details of a `Status` that say only how long to wait.
+pub(super) fn retry_after(seconds: u32) -> StatusDetails {
+    let (name, group, kind, uid, causes) = Default::default();
+    StatusDetails { name, group, kind, uid, causes, retry_after_seconds: seconds }
 }
 
 /// `request`, unless it takes longer than `limit`.

@@ -9,6 +9,8 @@ use hyper::{HeaderMap, header::CONTENT_TYPE};
 use kube::core::Status;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
+use super::error::retry_after;
+
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 /// Comes before every object.
 const MAGIC: &[u8] = b"k8s\0";
@@ -98,11 +100,20 @@ pub(crate) fn unwrap_object(envelope: &[u8]) -> Result<Value<'_>, Invalid> {
     Value::Bytes(envelope.strip_prefix(MAGIC).ok_or(Invalid)?).field(2)
 }
 
-/// The code and the message of a `Status`.
+/// The code, the message and the time to wait of a `Status`.
 pub(crate) fn status(object: Value<'_>) -> Result<Status, Invalid> {
     object.fold(|status: &mut Status, number, value| {
         match number {
             3 => status.message = value.text()?.into_owned(),
+            5 => {
+                status.details =
+                    Some(retry_after(value.fold(|seconds: &mut u32, number, value| {
+                        if number == 5 {
+                            *seconds = value.integer()?.try_into().unwrap_or_default();
+                        }
+                        Ok(())
+                    })?))
+            }
             6 => status.code = value.integer()?.try_into().map_err(|_| Invalid)?,
             _ => {}
         }

@@ -8,13 +8,9 @@ use hyper::{
     body::Bytes,
     header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER},
 };
-use kube::{
-    Client,
-    client::Body,
-    core::{Status, response::StatusDetails},
-};
+use kube::{Client, client::Body, core::Status};
 
-use super::protobuf;
+use super::{error::retry_after, protobuf};
 
 /// A client whose JSON is valid UTF-8, and whose errors say when to try again.
 pub(super) fn with_repaired_responses(inner: Client) -> Client {
@@ -74,11 +70,7 @@ async fn with_refusal_in_json(response: Response<Body>) -> kube::Result<Response
     let mut status = status.with_code(head.status.into());
     // The API server gives seconds, and never the other form, a date.
     let seconds = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-    if let Some(retry_after_seconds) = seconds {
-        let (name, group, kind, uid, causes) = Default::default();
-        status.details =
-            Some(StatusDetails { name, group, kind, uid, causes, retry_after_seconds });
-    }
+    status.details = seconds.map(retry_after).or(status.details);
     head.headers.remove(CONTENT_LENGTH);
     head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     let body = serde_json::to_vec(&status).map_err(kube::Error::SerdeError)?;

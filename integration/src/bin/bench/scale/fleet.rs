@@ -150,8 +150,10 @@ pub(super) async fn first_sync(
         }
     }
     let (ours, bare) = (percentile(&ours, 50), percentile(&bare, 50));
-    let mut figures =
-        format!("{ours:.0} ms; kube alone {bare:.0} ms; {:.2}x (target 0.7x)", ours / bare);
+    let mut figures = format!(
+        "{ours:.0} ms; kube alone, in JSON, {bare:.0} ms; {:.2}x (target 0.7x)",
+        ours / bare
+    );
     figures.extend(baseline.map(|_| format!("; baseline {:.2}x", percentile(&theirs, 50) / bare)));
     report.line(&format!("{pods} Pods, first sync"), &figures, ours <= 0.7 * bare);
     Ok(())

@@ -70,8 +70,10 @@ async fn p99s(build: &Build, pods: u32) -> anyhow::Result<Vec<(Storm, f64, f64)>
             Starts { numbers: first..first + STARTS, rate: STARTS_A_SECOND, label: Label::Knative };
         anyhow::Ok(percentile(&run_starts(&rig, &starting, starts).await?.waits, 99))
     };
-    let (quiet, mut all) = (p99_of_round(0).await?, Vec::new());
-    for (storm, round) in [Storm::Routers, Storm::LostWatch, Storm::Status].into_iter().zip(1..) {
+    // The first starts wait for their plan.
+    p99_of_round(0).await?;
+    let (quiet, mut all) = (p99_of_round(1).await?, Vec::new());
+    for (storm, round) in [Storm::Routers, Storm::LostWatch, Storm::Status].into_iter().zip(2..) {
         let (mut starts, mut p99) = (Box::pin(p99_of_round(round)), None);
         // Its subscriber must have a current snapshot first.
         ensure!(timeout(HEAD_START, &mut starts).await.is_err(), "the starts ended at once");

@@ -28,7 +28,7 @@ pub(super) struct Received {
 }
 
 /// Remembers what Pods have in common, so that each is quicker to convert and smaller.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Converter {
     templates: Templates,
     nodes: Interner<str>,

@@ -67,6 +67,8 @@ pub(crate) struct FeedContext {
     pub(crate) inputs: mpsc::Sender<Input>,
     pub(crate) resumptions: Resumptions,
     pub(crate) problems: Problems,
+    /// A mark is written only over a Pod's latest version, so no event may then be dropped.
+    pub(crate) needs_versions: bool,
 }
 
 /// How far the feed has come.
@@ -109,7 +111,12 @@ impl Feed {
     pub(crate) fn new(id: FeedId, selection: Selection, context: FeedContext) -> Self {
         Self {
             id,
-            reader: Reader::new(id, selection.clone(), context.problems.reporter()),
+            reader: Reader::new(
+                id,
+                selection.clone(),
+                context.problems.reporter(),
+                context.needs_versions,
+            ),
             requests: Requests::new(context.server.clone(), selection.clone()),
             selection,
             context,

@@ -7,8 +7,9 @@ use std::{
 
 use super::object::PodObject;
 
-/// Keeps all that it is given. One pass over the whole is quicker than one for each field.
-#[derive(Debug, Default)]
+/// Keeps all that it is given. One pass over the whole is quicker than one for each field. It may
+/// hold secrets, and so has no `Debug`.
+#[derive(Default)]
 pub(super) struct Fields(Vec<u8>);
 
 impl Fields {
@@ -29,7 +30,7 @@ impl Hasher for Fields {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Fingerprints {
     /// By a hash of the UID. The fingerprint covers the UID too, so a clash only costs time.
     by_pod: HashMap<u32, [u8; 8]>,

@@ -22,15 +22,22 @@ pub(super) struct Reader {
     feed: FeedId,
     selection: Selection,
     converter: Converter,
-    fingerprints: Fingerprints,
+    /// `None` if every version of a Pod is passed on.
+    fingerprints: Option<Fingerprints>,
     reporter: Reporter,
     /// The Pods with a problem that the list which is under way has shown.
     listed_problems: Option<BTreeSet<ObjectName>>,
 }
 
 impl Reader {
-    pub(super) fn new(feed: FeedId, selection: Selection, reporter: Reporter) -> Self {
-        let (converter, fingerprints) = Default::default();
+    pub(super) fn new(
+        feed: FeedId,
+        selection: Selection,
+        reporter: Reporter,
+        needs_versions: bool,
+    ) -> Self {
+        let (converter, fingerprints) =
+            (Converter::default(), (!needs_versions).then(Fingerprints::default));
         Self { feed, selection, converter, fingerprints, reporter, listed_problems: None }
     }
 
@@ -40,7 +47,10 @@ impl Reader {
         object: PodObject<'_>,
         received: Received,
     ) -> Option<PodChange> {
-        self.fingerprints.replace(&object).then(|| self.read(object, received))
+        self.fingerprints
+            .as_mut()
+            .is_none_or(|all| all.replace(&object))
+            .then(|| self.read(object, received))
     }
 
     /// A Pod that is not to be tracked is a departure, since it may have been until now.
@@ -57,14 +67,14 @@ impl Reader {
     /// deletion timestamp; without one, a label has changed.
     pub(super) fn read_deletion(&mut self, last: &Metadata<'_>) -> Departure {
         self.set_problem(last, None);
-        self.fingerprints.remove(&last.uid);
+        self.fingerprints.iter_mut().for_each(|all| all.remove(&last.uid));
         let is_relabelled = self.selection.is_one_of_several && !last.is_terminating;
         self.departure(last, is_relabelled && last.keeps_workload_unlabelled())
     }
 
     pub(super) fn begin_list(&mut self) {
         self.listed_problems = Some(BTreeSet::new());
-        self.fingerprints.clear();
+        self.fingerprints.iter_mut().for_each(Fingerprints::clear);
     }
 
     /// Clears the problems of Pods that the list did not have.

@@ -30,7 +30,7 @@ fn object(metadata: Value, spec: Value, status: Value) -> PodObject<'static> {
 
 fn reader(knative: bool) -> Reader {
     let selection = Selection::permanent(Pods::Labelled, &[], knative).remove(0);
-    Reader::new(0, selection, Problems::default().reporter())
+    Reader::new(0, selection, Problems::default().reporter(), false)
 }
 
 thread_local! {

@@ -29,7 +29,7 @@ pub(super) struct Template {
     pub(super) has_unknown_port: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Templates {
     /// By a digest of the fields as they came, which is much cheaper than their JSON.
     by_fields: HashMap<[u8; 16], Template>,

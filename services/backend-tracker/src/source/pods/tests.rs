@@ -66,8 +66,14 @@ impl Server {
         let selection = Selection::permanent(Pods::Labelled, &["shop".to_owned()], false).remove(0);
         let server = ApiServer::new(connect).await.unwrap();
         let (resumptions, problems) = (Resumptions::default(), Problems::default());
-        let context =
-            FeedContext { server, clock: Clock::start(), inputs: input, resumptions, problems };
+        let context = FeedContext {
+            server,
+            clock: Clock::start(),
+            inputs: input,
+            resumptions,
+            problems,
+            needs_versions: false,
+        };
         tokio::spawn(Feed::new(0, selection, context.clone()).run());
         Self { calls, inputs, context }
     }

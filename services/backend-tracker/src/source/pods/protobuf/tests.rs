@@ -3,7 +3,13 @@
 use serde_json::json;
 
 use super::*;
-use crate::kubernetes::protobuf::write::{envelope, field, integer, message};
+use crate::{
+    kubernetes::{
+        ApiError,
+        protobuf::write::{envelope, field, integer, message},
+    },
+    source::pods::wire::{Encoding, Event},
+};
 
 fn http_probe(more: Vec<u8>) -> Vec<u8> {
     let port = message(2, &[integer(1, 1), integer(2, 0), field(3, "http")]);
@@ -87,4 +93,14 @@ fn damaged_bytes_give_a_pod_or_an_error() {
         }
     }
     assert!((1000..19_000).contains(&refused), "{refused}");
+}
+
+#[test]
+fn an_error_in_a_watch_keeps_its_code_and_its_time_to_wait() {
+    let status = envelope(&[field(3, "slow down"), message(5, &[integer(5, 7)]), integer(6, 429)]);
+    let frame = [field(1, "ERROR"), message(2, &[field(1, status)])].concat();
+    let Ok(Event::Error(error)) = Encoding::Protobuf.event(&frame) else { panic!("no error") };
+    let error = ApiError::from(error);
+    assert_eq!(error.to_string(), "the API server answered 429: slow down");
+    assert_eq!(error.retry_after().unwrap().as_secs(), 7);
 }
