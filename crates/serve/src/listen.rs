@@ -73,6 +73,9 @@ impl<const PORT: u16> ListenOptions<PORT> {
 #[cfg(target_os = "linux")]
 const UNSENT_BYTES: u32 = 16 << 10;
 
+/// Linux's default limit. With tokio's 128, most routers that reconnect together would wait a second.
+const BACKLOG: i32 = 4096;
+
 /// A bound port. Connections wait in the kernel's backlog until they are accepted.
 #[derive(Debug)]
 pub(crate) struct Listener {
@@ -84,6 +87,7 @@ impl Listener {
     pub(crate) async fn bind(address: SocketAddr) -> Result<Self, ServeError> {
         let failed = |source: io::Error| ServeError::Bind { address, source };
         let socket = TcpListener::bind(address).await.map_err(failed)?;
+        socket2::SockRef::from(&socket).listen(BACKLOG).map_err(failed)?;
         Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
     }
 
@@ -104,5 +108,19 @@ impl Listener {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn a_crowd_of_clients_can_wait_to_be_accepted() {
+        let listener = Listener::bind("127.0.0.1:0".parse().unwrap()).await.unwrap();
+        let crowd = (0..300).map(|_| TcpStream::connect(listener.address));
+        let crowd = futures_util::future::try_join_all(crowd);
+        assert!(tokio::time::timeout(Duration::from_secs(30), crowd).await.unwrap().is_ok());
     }
 }
