@@ -12,7 +12,7 @@ use std::{
 
 use readyline_proto::WorkloadName;
 
-use crate::{Gate, Identity, Time, pace::REQUEST_INTERVAL};
+use crate::{Gate, Identity, RevisionId, Time, pace::REQUEST_INTERVAL};
 
 /// An unusually quick start must be heard no more than three times later than at the plain pace.
 const SLOWDOWN: f64 = 2.9;
@@ -29,7 +29,7 @@ const LEAST_MARGIN: Duration = Duration::from_secs(1);
 const MAX_HISTORIES: usize = 10_000;
 
 /// A workload, a revision of it, and the ID of a gate.
-type Key = (Arc<WorkloadName>, Arc<str>, String);
+type Key = (Arc<WorkloadName>, RevisionId, String);
 
 #[derive(Debug, Default)]
 pub(crate) struct Forecasts {

@@ -50,6 +50,6 @@ pub use specs::{Planned, Spec, SpecKey};
 pub use time::Time;
 pub use tracker::{Departure, EarlyRouting, Tracker};
 pub use view::{
-    BackendView, Detail, Explanation, GateView, Hostname, Identity, NamedPort, Routability, Status,
-    Uid, Warning,
+    BackendView, Detail, Explanation, GateView, Hostname, Identity, NamedPort, RevisionId,
+    Routability, Status, Uid, Warning,
 };

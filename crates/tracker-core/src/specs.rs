@@ -9,7 +9,7 @@ use std::{
 
 use readyline_proto::WorkloadName;
 
-use super::{Plan, Time, Uid};
+use super::{Plan, RevisionId, Time, Uid};
 
 /// A plan outlives its last Pod, so that scaling from zero needs neither store nor planner.
 const UNUSED_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -41,7 +41,7 @@ impl fmt::Debug for Spec {
 /// What revision-state made of a spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Planned {
-    pub revision_id: Arc<str>,
+    pub revision_id: RevisionId,
     pub plan: Arc<Plan>,
 }
 

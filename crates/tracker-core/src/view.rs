@@ -11,6 +11,7 @@ use super::{Cause, Gate, NudgeView, Outcome, PodOnNode, Time};
 
 /// A Pod's UID, or a declared backend's. Six indexes hold it, so it is one pointer wide.
 pub type Uid = arcstr::ArcStr;
+pub type RevisionId = arcstr::ArcStr;
 
 /// A backend as routers see it. Immutable, and shared by all subscribers. `Display` gives the
 /// reason for its state in a sentence.
@@ -22,20 +23,20 @@ pub struct BackendView {
     pub updated: Time,
 }
 
-/// What a backend is and where, which seldom changes.
+/// What a backend is and where, which seldom changes. Eight bytes more would take 32 in the allocator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub uid: Uid,
     pub name: Box<str>,
     pub workload: Arc<WorkloadName>,
     pub source: BackendSource,
-    pub revision_id: Arc<str>,
+    pub revision_id: RevisionId,
     pub node: Arc<str>,
     /// The primary address comes first.
     pub addresses: Box<[IpAddr]>,
     pub ports: Arc<[Port]>,
     /// Every port of a Pod that a Service can name as its target, in the order of look-up.
-    pub named_ports: Arc<[NamedPort]>,
+    pub named_ports: Arc<Vec<NamedPort>>,
     pub hostname: Option<Box<Hostname>>,
 }
 

@@ -113,8 +113,9 @@ impl BackendTracker for Service {
         };
         caller.check(scope.namespace())?;
         let permit = self.streams.take(&caller, 1)?;
+        let is_wide = !matches!(scope, Scope::Workload(_));
         let stream = BackendStream::new(&self.hub, scope, account, self.clock, permit)?;
-        Ok(streamed(self.turns.pace(stream)))
+        Ok(streamed(self.turns.pace(stream, is_wide)))
     }
 
     async fn explain_workload(

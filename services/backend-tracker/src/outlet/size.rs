@@ -31,7 +31,7 @@ pub(super) fn encoded_bytes(view: &BackendView) -> usize {
 pub(super) fn heap_bytes(view: &BackendView) -> usize {
     let identity = &view.identity;
     let named = identity.named_ports.iter().map(|port| port.name.len() + port.protocol.len());
-    let lists = size_of_val(&*identity.ports) + size_of_val(&*identity.named_ports);
+    let lists = size_of_val(&*identity.ports) + size_of_val(identity.named_ports.as_slice());
     let hostname = identity.hostname.as_ref().map_or(0, |h| h.host.len() + h.subdomain.len());
     HEAP_BASE_BYTES + encoded_bytes(view) + lists + named.sum::<usize>() + hostname
 }

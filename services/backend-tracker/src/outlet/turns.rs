@@ -17,22 +17,26 @@ type Message = Result<WatchBackendsResponse, Status>;
 pub(super) struct SnapshotTurns(Arc<Mutex<()>>);
 
 impl SnapshotTurns {
-    /// The same messages. Only the second and later chunks of a snapshot wait.
+    /// The same messages. The first chunk of a snapshot waits only if the scope `is_wide`.
     pub(super) fn pace<S: Stream<Item = Message> + Unpin>(
         &self,
         messages: S,
+        is_wide: bool,
     ) -> impl Stream<Item = Message> + use<S> {
-        stream::unfold((messages, self.clone(), false), async |(mut messages, turns, must_wait)| {
-            if must_wait {
-                // In a task of its own, since a stream whose router has stalled is no longer
-                // polled, and would keep its turn.
-                _ = tokio::spawn(turns.clone().take_turn()).await;
-            }
-            let message = messages.next().await?;
-            let event = message.as_ref().ok().and_then(|own| own.event.as_ref());
-            let has_more_chunks = matches!(event, Some(Event::Snapshot(chunk)) if !chunk.end);
-            Some((message, (messages, turns, has_more_chunks)))
-        })
+        stream::unfold(
+            (messages, self.clone(), is_wide),
+            async |(mut messages, turns, must_wait)| {
+                if must_wait {
+                    // In a task of its own, since a stream whose router has stalled is no longer
+                    // polled, and would keep its turn.
+                    _ = tokio::spawn(turns.clone().take_turn()).await;
+                }
+                let message = messages.next().await?;
+                let event = message.as_ref().ok().and_then(|own| own.event.as_ref());
+                let has_more_chunks = matches!(event, Some(Event::Snapshot(chunk)) if !chunk.end);
+                Some((message, (messages, turns, has_more_chunks)))
+            },
+        )
     }
 
     /// Between two turns the runtime runs all else that is ready, and looks at timers and sockets.
@@ -56,7 +60,7 @@ mod tests {
             Ok(WatchBackendsResponse { event })
         };
         let turns = SnapshotTurns::default();
-        let snapshot = || turns.pace(stream::iter([chunk(false), chunk(true)])).boxed();
+        let snapshot = || turns.pace(stream::iter([chunk(false), chunk(true)]), false).boxed();
         let mut stalled = snapshot();
         assert!(stalled.next().now_or_never().is_some() && stalled.next().now_or_never().is_none());
         let other = tokio::time::timeout(std::time::Duration::from_secs(1), snapshot().count());

@@ -129,7 +129,7 @@ async fn stalled_routers_are_told_why_and_return_while_a_healthy_one_misses_noth
             protocol: "TCP".into(),
             number: 1,
         };
-        identity.named_ports = [port].into();
+        identity.named_ports = vec![port].into();
         hub.remove(view);
         publish(&hub, number + 10);
         assert_eq!(hear_of(&mut healthy, number + 10).await, 0);

@@ -8,8 +8,8 @@ use readyline_model::{
 };
 use readyline_proto::{WorkloadName, v1::BackendSource};
 use readyline_tracker_core::{
-    FeedId, Hostname, Identity, NudgeValue, Obstacles, Origin, Pod, ReadyCondition, Time,
-    node_clock_correction,
+    FeedId, Hostname, Identity, NudgeValue, Obstacles, Origin, Pod, ReadyCondition, RevisionId,
+    Time, node_clock_correction,
 };
 
 use super::{
@@ -56,8 +56,8 @@ impl Converter {
             name: (*metadata.name).into(),
             workload: template.spec.workload.clone(),
             source: BackendSource::Pod,
-            revision_id: Arc::default(),
-            node: self.nodes.intern(&spec.node_name),
+            revision_id: RevisionId::default(),
+            node: self.nodes.intern(&*spec.node_name),
             addresses: status.addresses(),
             ports: template.ports.clone(),
             named_ports: template.named_ports.clone(),

@@ -1,6 +1,6 @@
 //! Keeps one copy of a value that many Pods have.
 
-use std::{collections::HashSet, hash::Hash, sync::Arc};
+use std::{borrow::Borrow, collections::HashSet, hash::Hash, sync::Arc};
 
 /// Below this many values, a sweep is not worth its time.
 const SMALLEST_SWEEP: usize = 1024;
@@ -22,12 +22,9 @@ impl<T: ?Sized> Default for Interner<T> {
     }
 }
 
-impl<T: ?Sized + Eq + Hash> Interner<T>
-where
-    for<'a> Arc<T>: From<&'a T>,
-{
-    pub(super) fn intern(&mut self, value: &T) -> Arc<T> {
-        if let Some(known) = self.values.get(value) {
+impl<T: ?Sized + Eq + Hash> Interner<T> {
+    pub(super) fn intern(&mut self, value: impl Borrow<T> + Into<Arc<T>>) -> Arc<T> {
+        if let Some(known) = self.values.get(value.borrow()) {
             return known.clone();
         }
         if is_sweep_due(self.values.len(), self.used_at_last_sweep) {
@@ -48,7 +45,7 @@ mod tests {
     fn equal_values_become_one_and_unused_ones_are_forgotten() {
         let mut values = Interner::<str>::default();
         let first = values.intern("node");
-        (0..10 * SMALLEST_SWEEP).for_each(|n| _ = values.intern(&n.to_string()));
+        (0..10 * SMALLEST_SWEEP).for_each(|n| _ = values.intern(n.to_string()));
         assert!(Arc::ptr_eq(&first, &values.intern("node")));
         assert!(values.values.len() <= SMALLEST_SWEEP);
     }

@@ -23,7 +23,7 @@ use super::{
 pub(super) struct Template {
     pub(super) spec: Arc<Spec>,
     pub(super) ports: Arc<[Port]>,
-    pub(super) named_ports: Arc<[NamedPort]>,
+    pub(super) named_ports: Arc<Vec<NamedPort>>,
     /// The names of its regular containers and native sidecars.
     pub(super) containers: Box<[Arc<str>]>,
     pub(super) has_unknown_port: bool,
@@ -37,7 +37,7 @@ pub(super) struct Templates {
     used_at_last_sweep: usize,
     names: Interner<str>,
     ports: Interner<[Port]>,
-    named_ports: Interner<[NamedPort]>,
+    named_ports: Interner<Vec<NamedPort>>,
 }
 
 impl Templates {
@@ -58,9 +58,9 @@ impl Templates {
             let annotated = ports::read_annotation(annotation, spec.all());
             Template {
                 has_unknown_port: annotated.first_unknown.is_some(),
-                ports: self.ports.intern(&ports::traffic_ports(spec.all(), annotated.ports)),
-                named_ports: self.named_ports.intern(&Vec::from_iter(spec.named_ports())),
-                containers: spec.all().map(|own| self.names.intern(&own.name)).collect(),
+                ports: self.ports.intern(ports::traffic_ports(spec.all(), annotated.ports)),
+                named_ports: self.named_ports.intern(Vec::from_iter(spec.named_ports())),
+                containers: spec.all().map(|own| self.names.intern(&*own.name)).collect(),
                 spec: Arc::new(spec_of(workload, metadata, spec)),
             }
         })

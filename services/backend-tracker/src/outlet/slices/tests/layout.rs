@@ -308,7 +308,7 @@ fn each_of_many_named_ports_is_the_first_with_its_name_and_protocol() {
     };
     let named_ports =
         (1..=PORTS).flat_map(|n| [named(n, "UDP", 1), named(n, "TCP", n), named(n, "TCP", 1)]);
-    let named_ports: Arc<[NamedPort]> = named_ports.collect();
+    let named_ports = Arc::new(Vec::from_iter(named_ports));
     let pods =
         (0..10).map(|id| Identity { named_ports: named_ports.clone(), ..pod_identity(id, 1) });
     let ports = (1..=PORTS).map(|n| json!({"port": n, "targetPort": format!("p{n}")}));

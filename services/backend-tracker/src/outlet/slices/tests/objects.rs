@@ -67,7 +67,7 @@ pub(super) fn pod_identity(id: u32, port: i32) -> Identity {
     Identity {
         source: BackendSource::Pod,
         addresses: [address(id)].into(),
-        named_ports: [NamedPort { name: "http".into(), protocol: "TCP".into(), number: port }]
+        named_ports: vec![NamedPort { name: "http".into(), protocol: "TCP".into(), number: port }]
             .into(),
         ..(*identity("default/web", &id.to_string())).clone()
     }
