@@ -37,11 +37,12 @@ use crate::{
 mod object;
 
 const MAX_MEGABYTES: f64 = 200.0;
+/// `mark` would take less memory than `withdraw`, since the feed then remembers nothing of a Pod.
 const EVERY_FEATURE: [&str; 5] = [
     "--lease-namespace=default",
     "--pods=all",
     "--nudge-kubelet",
-    "--lost-nodes=mark",
+    "--lost-nodes=withdraw",
     "--endpoint-slices",
 ];
 const QUIET: Duration = Duration::from_secs(35);

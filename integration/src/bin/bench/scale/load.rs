@@ -29,7 +29,7 @@ use tokio::time::{sleep, sleep_until};
 use super::{
     plot::Curve,
     pod::{Label, PORT, Pod, State},
-    rig::{PODS_IN_WORKLOAD, Rig, Subscribers, ready_pods, workloads},
+    rig::{Heard, PODS_IN_WORKLOAD, Rig, Subscribers, ready_pods, workloads},
 };
 use crate::{
     builds::Build,
@@ -75,31 +75,38 @@ pub(super) struct Run {
     memory: Option<[f64; 2]>,
 }
 
-/// Compares the CPU at half of `rate`, which the baseline can hold too, and then times `rate` itself.
+impl Run {
+    fn waits_in_words(&self) -> String {
+        let [median, p99, most] = [50, 99, 100].map(|percent| percentile(&self.waits, percent));
+        format!("p50 {median:.2} ms, p99 {p99:.2} ms, most {most:.1} ms")
+    }
+}
+
+/// Runs each build at half of `rate`, and then at `rate` itself. Returns our waits at that.
 async fn measure(
     (unit, rate, target_ms): (&str, u32, f64),
     run: impl AsyncFn(&Build, u32) -> anyhow::Result<Run>,
     baseline: Option<&Build>,
     report: &mut Report,
 ) -> anyhow::Result<Curve> {
-    let ours = run(&Build::Own, rate / 2).await?.micros;
-    let theirs =
-        OptionFuture::from(baseline.map(|build| run(build, rate / 2))).await.transpose()?;
-    let what = format!("CPU at {} {unit} a second", rate / 2);
-    report.compare(&what, ours, theirs.map(|run| run.micros), "us each", 0.5);
-
-    let (name, Run { waits, summary, memory, .. }) =
-        (format!("{rate} {unit} a second"), run(&Build::Own, rate).await?);
-    let [median, p99, most] = [50, 99, 100].map(|percent| percentile(&waits, percent));
-    let figures =
-        format!("p50 {median:.2} ms, p99 {p99:.2} ms (target {target_ms}), most {most:.1} ms");
-    report.line(&name, &figures, p99 < target_ms);
-    report.figure("", &summary);
-    if let Some([quarter, end]) = memory {
-        let figures = format!("{quarter:.1} MB after a quarter of the run, {end:.1} MB at its end");
-        report.line("", &figures, end <= quarter * FLAT);
-    }
-    Ok(Curve { name, waits })
+    let mut at = async |rate: u32| {
+        let (name, ours) = (format!("{rate} {unit} a second"), run(&Build::Own, rate).await?);
+        let theirs =
+            OptionFuture::from(baseline.map(|build| run(build, rate))).await.transpose()?;
+        let figures = format!("{} (target {target_ms} at p99)", ours.waits_in_words());
+        report.line(&name, &figures, percentile(&ours.waits, 99) < target_ms);
+        theirs.iter().for_each(|run| report.figure("  the baseline", &run.waits_in_words()));
+        report.compare("  CPU", ours.micros, theirs.map(|run| run.micros), "us each", 0.5);
+        report.figure("", &ours.summary);
+        if let Some([quarter, end]) = ours.memory {
+            let figures =
+                format!("{quarter:.1} MB after a quarter of the run, {end:.1} MB at its end");
+            report.line("", &figures, end <= quarter * FLAT);
+        }
+        anyhow::Ok(Curve { name, waits: ours.waits })
+    };
+    at(rate / 2).await?;
+    at(rate).await
 }
 
 async fn wait_until(due: Instant) {
@@ -249,8 +256,13 @@ pub(super) async fn run_starts(
     let mut routed: Vec<bool> = vec![false; numbers.end as usize];
     let mut hear = |awaited: &mut Awaited| {
         while let Ok(heard) = subscribers.heard.try_recv() {
-            if heard.ready && !std::mem::replace(&mut routed[heard.number as usize], true) {
-                ensure!(awaited.heard(heard.number, heard.at), "a Pod was routed too soon");
+            let Heard { number, at, ready } = heard;
+            // The last Pods of an earlier run may still be turning Ready.
+            if ready
+                && numbers.contains(&number)
+                && !std::mem::replace(&mut routed[number as usize], true)
+            {
+                ensure!(awaited.heard(number, at), "Pod {number} was routed too soon");
             }
         }
         Ok(())

@@ -38,14 +38,14 @@ pub(crate) struct Scale {
     /// Pods in the cluster
     #[arg(long, default_value_t = 150_000, value_parser = value_parser!(u32).range(6000..))]
     pods: u32,
-    /// Pod changes a second. CPU is compared with the baseline's at half of that
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
+    /// Pod changes a second. Half of that is measured too
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(2..))]
     changes: u32,
-    /// Pod starts a second. The same goes for these
-    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
+    /// Pod starts a second. Half of that is measured too
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(2..))]
     starts: u32,
     /// How long the changes go on. The starts go on for half as long
-    #[arg(long, default_value_t = 40, value_parser = value_parser!(u32).range(2..=600))]
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(2..=600))]
     seconds: u32,
     /// Draw the waits for those two in this SVG file
     #[arg(long, value_name = "FILE")]
