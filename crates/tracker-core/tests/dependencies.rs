@@ -17,8 +17,8 @@ fn dependencies(depth: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn the_core_can_import_only_the_model_and_the_messages() {
-    assert_eq!(Vec::from_iter(dependencies("1")), ["readyline-model", "readyline-proto"]);
+fn the_core_can_import_only_the_model_the_messages_and_a_string_type() {
+    assert_eq!(Vec::from_iter(dependencies("1")), ["arcstr", "readyline-model", "readyline-proto"]);
     let all = dependencies("99");
     assert!(["clap", "kube", "readyline-serve"].iter().all(|name| !all.contains(*name)), "{all:?}");
 }
