@@ -1,7 +1,7 @@
 //! Learns when a slow app usually passes its probe, and moves the retries to around that age.
 //!
 //! Before that age requests go at about a third of the plain pace. Those that are saved are spent
-//! evenly while a pass is likely, so the app never gets more in all. Later the plain pace is back.
+//! while a pass is likely, so the app never gets more in all. Later the plain pace is back.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -23,6 +23,9 @@ const STARTS_KEPT: usize = 8;
 const ALIKE: f64 = 0.2;
 /// The window reaches this share past a single start, and less past several, whose own spread shows.
 const MARGINS: RangeInclusive<f64> = 0.02..=0.1;
+/// Against an even spread over the window. A pass is most likely in its middle.
+const CENTRE_SPACING: f64 = 0.7;
+const EDGE_SPACING: f64 = 1.2;
 /// A Pod gives its start in whole seconds.
 const LEAST_MARGIN: Duration = Duration::from_secs(1);
 /// About 2 MB.
@@ -118,7 +121,13 @@ impl Window {
         if left.is_zero() || requests < 1.0 {
             return plain(age);
         }
-        left.div_f64(requests).max(REQUEST_INTERVAL).min(plain(age))
+        let off_centre = (age - self.from).abs_diff(left).div_duration_f64(self.until - self.from);
+        let spacing = if saved < 1.0 {
+            1.0
+        } else {
+            CENTRE_SPACING + (EDGE_SPACING - CENTRE_SPACING) * off_centre
+        };
+        left.mul_f64(spacing / requests).max(REQUEST_INTERVAL).min(plain(age))
     }
 }
 
