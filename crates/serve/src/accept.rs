@@ -20,7 +20,7 @@ use tokio::{
     net::TcpStream,
     sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
-    time::{Instant, Sleep, sleep_until, timeout_at},
+    time::{Instant, Sleep, sleep, sleep_until, timeout_at},
 };
 use tonic::transport::server::Connected;
 
@@ -32,6 +32,9 @@ use crate::{
 
 /// For TLS and HTTP/2's preface together. Keep-alive pings begin only after both.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+/// A crowd of clients is let in a few at a time, so that it delays no probe or change for long.
+const ACCEPTS: Quota =
+    Quota::per_second(NonZeroU32::new(2000).unwrap()).allow_burst(NonZeroU32::new(16).unwrap());
 const PREFACE_BYTES: usize = 24;
 /// Time for the statuses that say why to reach a client that is hung up on.
 const HANG_UP_AFTER: Duration = Duration::from_secs(1);
@@ -107,12 +110,11 @@ pub(crate) fn connections(
     let limit = limit.map_or(Semaphore::MAX_PERMITS, |limit| limit.get() as usize);
     let slots = Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)));
     let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN));
-    let state = (listener, tls, slots, warnings, JoinSet::new());
+    let pace = RateLimiter::direct(ACCEPTS);
+    let state = (listener, tls, slots, pace, warnings, JoinSet::new());
     stream::unfold(state, move |mut state| async move {
-        let (listener, tls, slots, warnings, handshakes) = &mut state;
-        // A crowd of clients is let in one at a time, so that it delays no other work for long.
+        let (listener, tls, slots, pace, warnings, handshakes) = &mut state;
         let accepted = loop {
-            tokio::task::yield_now().await;
             let socket = tokio::select! {
                 socket = listener.accept() => socket,
                 Some(done) = handshakes.join_next() => match done {
@@ -125,6 +127,9 @@ pub(crate) fn connections(
                     _ => continue,
                 },
             };
+            while pace.check().is_err() {
+                sleep(Duration::from_millis(1)).await;
+            }
             // Closed at once, the client tries another replica instead of waiting here.
             let Ok(slot) = slots.clone().try_acquire_owned() else {
                 if warnings.check().is_ok() {
