@@ -39,7 +39,7 @@ patches:
     patch: |-
       - op: replace
         path: /spec/template/spec/containers/0/resources/requests
-        value: {cpu: 500m, memory: 384Mi}
+        value: {cpu: 400m, memory: 256Mi}
   - target: {kind: PersistentVolumeClaim}
     patch: |-
       $patch: delete
