@@ -4,20 +4,20 @@
 //! several runs, in CPU time, which a busy machine disturbs least. It fails if a target is missed.
 //!
 //! Half of the workloads are Deployments and half Knative Services, of about 800 bytes each as JSON
-//! and 1,000 as YAML. kubectl gets three runs. The YAML parser takes over half of the time on YAML,
-//! and the ratio to kubectl differs by half from one machine to another.
+//! and 1,000 as YAML. kubectl gets three runs. On YAML, granit-parser alone takes over half of the
+//! time, and nearly all that the target allows. saphyr-parser took 28% less on such a file, which
+//! would not reach it either. The ratio to kubectl differs by half from one machine to another.
 //!
-//! docs/performance.md has the headline figures. These are the rest, as the lowest and highest of
-//! two runs on two shared cores of an AMD EPYC, with kubectl 1.34.3:
+//! docs/performance.md has the headline figures. These are the rest, on two shared cores of an AMD
+//! EPYC, with kubectl 1.34.3:
 //!
 //! ```text
-//! JSON, with every plan printed (-o json)      38,200 to 38,600 a CPU-second
-//! YAML, against kubectl                        3.8x as fast with -o json, 3.5x with -o text
-//! 10,000 workloads against 1,000: time         9.8x to 9.9x
-//! 10,000 workloads against 1,000: memory       3.6x to 3.7x, and 92 MiB at most
-//! 10,000 files in folders, against one file    1.3x
-//! refusing an alias bomb or deep nesting       0.02 s at most, in 1 GB of address space
-//! refusing 100 MiB, or 60 MiB of tiny values   0.12 s at most, likewise
+//! JSON, with every plan printed (-o json)      28,100 a CPU-second
+//! 10,000 workloads against 1,000: time         6.6x
+//! 10,000 workloads against 1,000: memory       4.3x, and 88 MiB at most
+//! 10,000 files in folders, against one file    1.5x
+//! refusing an alias bomb or deep nesting       0.04 s at most, in 1 GB of address space
+//! refusing 100 MiB, or 60 MiB of tiny values   0.33 s at most, likewise
 //! ```
 
 use std::{

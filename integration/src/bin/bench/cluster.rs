@@ -1,15 +1,14 @@
-//! Pods on a real control plane: from a port opening to a subscriber hearing of it, beside the
-//! same Pod's way into the built-in EndpointSlice.
+//! Pods on a real control plane: from a port opening to a subscriber hearing of it, beside the same
+//! Pod's way into the built-in EndpointSlice.
 //!
 //! Pods with an HTTP probe start 10 at a time. Each has its own Service and the controller's rate
 //! limit is lifted, which favours the baseline. The baseline's median moves by a fifth from run to
-//! run. The slowest of 60 starts took 7.37 ms against 1,012 ms with a period of 1 s, 12.3 ms
-//! against 7,850 ms with one of 10 s, and 1,022 ms against 2,057 ms for an app that is up at once.
+//! run. The slowest of 60 starts took 7.28 ms against 1,003 ms with a period of 1 s, 6.03 ms
+//! against 9,610 ms with one of 10 s, and 1,039 ms against 1,047 ms for an app that is up at once.
 //!
-//! A deletion is timed from its receipt to a subscriber, the parsing of the Pod included. It ranges
-//! from 1.9 to 2.4 times a bare tonic message (0.207 ms). The same deletion wakes the controller
-//! manager and the kubelet on the same two cores, while the baseline's messages go at random
-//! moments.
+//! A deletion is timed from its receipt to a subscriber, the parsing of the Pod included. A bare
+//! tonic message took 0.179 ms. The same deletion wakes the controller manager and the kubelet on
+//! the same two cores, while the baseline's messages go at random moments.
 
 use std::{
     collections::HashMap,

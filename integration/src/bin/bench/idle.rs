@@ -1,6 +1,7 @@
 //! What `readyline up` costs while nothing happens.
 //!
-//! It is watched for 20 s with one routable backend, and woke 2.4 times a second.
+//! It is watched for 20 s with one routable backend, and woke 5.7 times a second, which misses the
+//! target of 5. Four of those are the tracker's check that it has not been paused.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! Measures the release binaries from outside, each figure beside a baseline from the same run.
 //!
 //! A part exits with 1 if it misses a target. docs/performance.md has the headline figures, and
-//! each module's header the rest. All are from a quiet virtual machine with two cores of an AMD
-//! EPYC. Look at `steal` in `top` before you trust a run.
+//! each module's header the rest. All are from a virtual machine with two cores of an AMD EPYC.
+//! Look at `steal` in `top` before you trust a run.
 
 mod api_server;
 mod bare;

@@ -3,7 +3,7 @@
 //!
 //! Workloads start 4 at a time. The example router and grpcio hold one request. Traefik cannot, so
 //! it is asked every 5 ms; it has no throttling, and a default certificate. The slowest of 60 took
-//! 26, 32 and 54 ms in that order, against 975 to 977 ms.
+//! 11, 16 and 35 ms in that order, against 996 to 999 ms.
 
 use std::{
     future::ready,

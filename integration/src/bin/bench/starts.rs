@@ -6,8 +6,8 @@
 //! only connects, and tells nobody. About 1 ms of each median is the wait for the next attempt, at
 //! one every 2 ms.
 //!
-//! The p99 was 3.18 ms for TCP, 3.85 ms for HTTP and 4.10 ms for gRPC. From a passed probe to the
-//! subscriber took 0.215 ms (p99 0.658 ms), against 0.160 ms (0.509 ms) on a bare tonic stream.
+//! The p99 was 2.93 ms for TCP, 3.23 ms for HTTP and 3.72 ms for gRPC. From a passed probe to the
+//! subscriber took 0.187 ms (p99 0.465 ms), against 0.143 ms (0.470 ms) on a bare tonic stream.
 
 use std::{
     collections::HashMap,

@@ -1,15 +1,15 @@
 //! The largest cluster at rest: the first sync, memory, and the cost of one change.
 //!
-//! The peak of memory is that of two relists. At rest the tracker held 34 MB with 6,000 Pods, 44 MB
-//! with 15,000 and 97 MB with 60,000. With 150,000, `--pods all` and no labels it held 186 MB,
-//! against 194 MB with labels. CPU at rest is taken over 35 s. On a large node the tracker has a
-//! thread for each core, and 64 of them add about 20 MB.
+//! The peak of memory is that of two relists. Every feature has its flag, but there are no routers
+//! and no Services to write slices for. With `--pods all` and no labels the tracker held 172 MB at
+//! rest, against 181 MB with labels. CPU at rest is taken over 35 s. On a large node the tracker
+//! has a thread for each core, and 64 of them add about 20 MB.
 //!
-//! The first sync runs from the process's start to a router's current view, as the median of 3.
-//! kube took 1.87 s to list the same pages into the same type.
+//! The first sync runs from the process's start to a router's current view, as the median of 5.
+//! kube took 3.50 s to list the same Pods in JSON, which is all that it reads, into the same type.
 //!
-//! One change in a workload of 5,000 among 150,000 Pods took 0.212 ms and 178 µs of CPU, as the
-//! median of 1,500. In one of 10 among 15,000 it took 0.211 ms and 177 µs.
+//! One change in a workload of 5,000 among 150,000 Pods took 0.232 ms and 179 µs of CPU, as the
+//! median of 1,500. In one of 10 among 15,000 it took 0.221 ms and 170 µs.
 
 use std::{
     sync::Arc,

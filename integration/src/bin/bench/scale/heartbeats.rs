@@ -2,11 +2,11 @@
 //! finds dead nodes there.
 //!
 //! The Pods are on loopback, so the tracker pays for both ends of a heartbeat and never waits for
-//! an answer. A run takes 4 minutes. Without heartbeats the tracker used 0.02% of a core and
-//! 199.4 MB, and with them 205.7 MB. At 200 starts a second, early admission took 2.06 ms (p99
-//! 4.63 ms), against 2.01 ms (4.23 ms). The slowest of 10 single nodes was out after 3.67 s.
+//! an answer. A run takes 4 minutes. Without heartbeats the tracker used 0.03% of a core and 180.7
+//! MB, and with them 187.7 MB. At 200 starts a second, early admission took 2.14 ms (p99 4.75 ms),
+//! against 2.20 ms (4.48 ms). The slowest of 10 single nodes was out after 3.75 s.
 //!
-//! When a third of the nodes died, half of their 49,980 Pods were out after 11.8 s, at 48% of a
+//! When a third of the nodes died, half of their 49,980 Pods were out after 11.3 s, at 51% of a
 //! core. Every Pod must be tried before its node is lost, and each try holds a socket for 0.8 s.
 //! That run had 20,000 file descriptors, of which heartbeats may use 5,000. With more, the budget
 //! of 10,000 retries a second still makes it at least 6 s.

@@ -1,17 +1,15 @@
 //! Steady loads. Each thing happens when its schedule says, whatever the tracker does, and waits
 //! are counted from then.
 //!
-//! Changes go on for 60 s, with a stream on every workload. The slowest took 5.6 ms. Each cost the
-//! tracker 79 µs, or 39% of a core in all, and this process used 14%. Memory went from 221.3 MB
-//! after a quarter of the run to 221.4 MB at its end.
+//! Changes go on for 30 s, with a stream on every workload. At 10,000 a second the slowest took 8.8
+//! ms, and this process used 24% of a core. Memory went from 211.0 MB after a quarter of the run to
+//! 211.9 MB at its end.
 //!
-//! Starts go on for 30 s, in 100 workloads. Each has a TCP probe and opens its port within 0.2 s;
-//! 0.5 s later it turns Ready and the port closes. The slowest took 67.2 ms. Each cost the tracker
-//! 415 µs, or 101% of a core in all. This process used 23%, and revision-state 26% to record them.
-//! That leaves two cores little room, and the budget of attempts stretches the pace.
-//!
-//! While a hypervisor took 20 to 30% of the cores' time, the p99 was 11 to 30 ms for changes and 47
-//! to 83 ms for starts.
+//! Starts go on for 15 s, in 100 workloads. Each has a TCP probe and opens its port within 0.2 s;
+//! 0.5 s later it turns Ready and the port closes. At 5,000 a second the slowest took 115 ms. The
+//! tracker used 120% of a core, this process 37%, and revision-state 27% to record them. That
+//! leaves two cores little room. Both rates use up the budget of refusals, so the lower one gets
+//! twice as many attempts for each start.
 
 use std::{
     cmp::Reverse,

@@ -1,10 +1,10 @@
 //! The largest cluster that Kubernetes supports, fed to the real tracker by a fake API server.
 //!
 //! The API server, the backends and the subscribers all share this process's one thread, which
-//! leaves the other core to the product.
+//! leaves the other core to the product. revision-state runs at the lowest priority.
 //!
 //! The 150,000 Ready Pods are in 10,000 workloads, 100 namespaces and 5,000 nodes. A whole run
-//! takes 9 minutes.
+//! takes 20 minutes with a baseline.
 
 mod answers;
 mod api;

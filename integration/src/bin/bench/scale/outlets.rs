@@ -1,9 +1,9 @@
 //! xDS and EndpointSlices for one large workload in a rolling update.
 //!
-//! Among 5,000 Pods, one change cost 1,140 µs of CPU for the first xDS client, and 242 µs for each
+//! Among 5,000 Pods, one change cost 1,423 µs of CPU for the first xDS client, and 315 µs for each
 //! further one, which shares the encoding. 50 single changes wrote 50 slices. After an update of
-//! 250 Pods a second with 10 xDS clients, xDS was 4 ms behind and the slices 27 ms, with 1,071
-//! writes. That took 894 µs a change: 66% of a core, and 38% for this process.
+//! 250 Pods a second with 10 xDS clients, xDS was 5 ms behind and the slices 28 ms, with 1,071
+//! writes. That took 1,042 µs a change: 77% of a core, and 55% for this process.
 
 use std::{
     collections::BTreeSet,

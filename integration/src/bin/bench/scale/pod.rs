@@ -1,4 +1,4 @@
-//! Pods like one that a real kubelet ran, managed fields and all: 4.9 KB in JSON, 3.2 KB in protobuf.
+//! Pods like one that a real kubelet ran, managed fields and all: 4.9 KB each in JSON.
 
 use std::{
     cell::RefCell, collections::HashMap, io::Write, net::Ipv4Addr, sync::Arc, time::SystemTime,

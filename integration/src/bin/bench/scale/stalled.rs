@@ -1,9 +1,9 @@
 //! Watches of everything that are never read, while nearly every Pod changes.
 //!
 //! 19,000 of 20,000 Pods are removed, and meanwhile 20 healthy routers each ask for everything.
-//! Memory may grow by the send budget of 134 MB, and 10 KB for each stream. It grew by 79 MB with
-//! 700 watches on one connection, and by 145 MB with 5,000 at 10 to a connection. The healthy
-//! routers had their snapshots in 0.48 s and 0.53 s, and none needed a second one.
+//! Memory may grow by the send budget of 134 MB, and 10 KB for each stream. It grew by 80 MB with
+//! 700 watches on one connection, and by 132 MB with 5,000 at 10 to a connection. The healthy
+//! routers had their snapshots in 0.64 s and 0.60 s, and none needed a second one.
 
 use std::{
     collections::HashSet,

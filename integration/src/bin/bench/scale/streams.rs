@@ -1,8 +1,8 @@
 //! Many streams, beside a bare tonic server that sends the same messages.
 //!
 //! One change is timed until the last of 1,000 subscribers hears, each on its own connection, as
-//! the median of 200. Bare tonic took 14.6 ms. Idle streams are 100 to a connection, and cost bare
-//! tonic 5.5 KiB each. They still carry heartbeats, at 39 µs each: 8% of a core for 10,000.
+//! the median of 200. Bare tonic took 20.1 ms. Idle streams are 100 to a connection, and cost bare
+//! tonic 5.4 KiB each.
 
 use std::{
     iter::repeat_n,

@@ -1,9 +1,9 @@
 //! A new backend among a thousand old ones that never turn ready.
 //!
 //! The old ones are a minute old; half refuse, and half answer 503. In their namespace 100 new ones
-//! start, one at a time. The p99 was 3.55 ms, against 2.61 ms alone. Each second 7,051 attempts
-//! were refused and 502 answered, at 40 µs each, or 30% of a core. At most 71 more sockets were
-//! open, with 9,514 in `TIME_WAIT`. Younger backends are probed more often, and cost more.
+//! start, one at a time. The p99 was 5.06 ms, against 2.79 ms alone. Each second 7,123 attempts
+//! were refused and 489 answered, at 44 µs each, or 34% of a core. At most 154 more sockets were
+//! open, with 2,377 in `TIME_WAIT`. Younger backends are probed more often, and cost more.
 
 use std::{
     convert::Infallible,
