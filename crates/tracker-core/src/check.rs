@@ -224,10 +224,11 @@ impl Check {
     /// Teaches the pace of the revision's later starts. Only the first call counts, and only after
     /// an earlier result: without one, the app may have been passing for long.
     pub(crate) fn record_first_pass(&mut self, gate: &Gate, age: Duration, cx: &mut Context<'_>) {
-        if self.saved_requests.take().is_some() && self.last.is_some() {
+        if self.awaits_first_pass() {
             let failed = self.outcome().filter(|last| last.is_failure());
             cx.record_first_pass(gate, age, failed.is_some_and(|it| it != Failure::Refused.into()));
         }
+        self.keep_plain_pace();
     }
 
     fn request_interval(&mut self, gate: &Gate, age: Duration, cx: &Context<'_>) -> Duration {

@@ -265,7 +265,7 @@ impl Tracked {
         if self.checks.is_empty() {
             self.checks = plan.gates.iter().map(|_| Check::new(false, self.since)).collect();
             // The other containers' gates are probed again too, at the age of the whole Pod.
-            if self.pod.containers.iter().any(|container| container.has_restarted) {
+            if self.pod.has_restarted_container() {
                 self.checks.iter_mut().for_each(Check::keep_plain_pace);
             }
         }

@@ -65,7 +65,7 @@ impl Tracked {
         &self,
         origin: &Origin,
     ) -> impl Iterator<Item = (StartPhase, Duration)> + use<> {
-        let is_first = !self.pod.containers.iter().any(|container| container.has_restarted);
+        let is_first = !self.pod.has_restarted_container();
         let seconds = origin.seconds_before_running.filter(|_| is_first).into_iter().flatten();
         let phases = [StartPhase::Scheduled, StartPhase::Initialized, StartPhase::Running];
         phases.into_iter().zip(seconds.map(|seconds| Duration::from_secs(seconds.into())))

@@ -101,6 +101,10 @@ impl Pod {
         self.identity.address().is_some() && self.containers.iter().all(|c| c.running.is_some())
     }
 
+    pub(super) fn has_restarted_container(&self) -> bool {
+        self.containers.iter().any(|container| container.has_restarted)
+    }
+
     pub(super) fn position(&self, container: &str) -> Option<usize> {
         self.containers.iter().position(|candidate| *candidate.name == *container)
     }

@@ -2,9 +2,7 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use super::*;
-
-const READINESS: &str = "app/readiness";
+use super::{pods::READINESS, *};
 
 /// An app that refuses connections until the first time, and answers 503 until the second.
 struct Starts {

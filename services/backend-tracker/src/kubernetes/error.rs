@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use kube::core::response::StatusDetails;
-
 use tokio::time::timeout;
 
 /// Room for a webhook's name and its reason.

@@ -11,7 +11,7 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 
 use super::error::retry_after;
 
-pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
+const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 /// Comes before every object.
 const MAGIC: &[u8] = b"k8s\0";
 
@@ -105,17 +105,18 @@ pub(crate) fn status(object: Value<'_>) -> Result<Status, Invalid> {
     object.fold(|status: &mut Status, number, value| {
         match number {
             3 => status.message = value.text()?.into_owned(),
-            5 => {
-                status.details =
-                    Some(retry_after(value.fold(|seconds: &mut u32, number, value| {
-                        if number == 5 {
-                            *seconds = value.integer()?.try_into().unwrap_or_default();
-                        }
-                        Ok(())
-                    })?))
-            }
+            5 => status.details = Some(retry_after(seconds_to_wait(value)?)),
             6 => status.code = value.integer()?.try_into().map_err(|_| Invalid)?,
             _ => {}
+        }
+        Ok(())
+    })
+}
+
+fn seconds_to_wait(details: Value<'_>) -> Result<u32, Invalid> {
+    details.fold(|seconds: &mut u32, number, value| {
+        if number == 5 {
+            *seconds = value.integer()?.try_into().unwrap_or_default();
         }
         Ok(())
     })
