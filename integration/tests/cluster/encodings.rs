@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 /// The kubelet does not run this image, and so leaves the status to the test.
 fn container(name: &str, fields: Value) -> Value {
     let mut container = json!({"name": name, "image": "elsewhere"});
-    container.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    merge(&mut container, fields);
     container
 }
 
-/// Between them they have every field that the tracker reads. Each is a workload of its own, and
-/// comes with what is merged into a running status.
+/// Between them they have each kind of probe and of cause, and the annotations that change a plan.
+/// Each is a workload of its own, and comes with what is merged into a running status.
 fn pods() -> Vec<(Value, Value)> {
     let ports = json!([{"name": "http", "containerPort": 8080}, {"containerPort": 53, "protocol": "UDP"}, {"name": "grpc", "containerPort": 9000}]);
     let headers = json!([{"name": "X-A", "value": "é"}, {"name": "X-Empty", "value": ""}]);
