@@ -94,14 +94,14 @@ async fn relisted_megabytes(
         router.staleness(true).await;
     }
     router.staleness(false).await;
+    let planned = router.routable().iter().filter(|b| !b.revision_id.is_empty()).count();
+    ensure!(planned >= PODS_IN_WORKLOAD as usize, "only {planned} Pods of a workload have a plan");
     Ok((at_rest, rig.tracker.peak_megabytes()?))
 }
 
 pub(super) async fn rest(pods: u32, report: &mut Report) -> anyhow::Result<()> {
     let rig = Rig::start(ready_pods(&workloads(pods / PODS_IN_WORKLOAD), pods), &[]).await?;
-    let meter = rig.meter()?;
-    sleep(QUIET).await;
-    let percent = meter.tracker_time()?.div_duration_f64(QUIET) * 100.0;
+    let percent = rig.percent_over(QUIET).await?;
     report.line(&format!("{pods} Pods, idle"), &format!("{percent:.3}% of a core"), percent < 1.0);
     Ok(())
 }

@@ -26,8 +26,10 @@ use super::{
     pod::{Label, NODES, Pod},
     rig::{PODS_IN_WORKLOAD, Rig, Subscribers, ready_pods, workloads},
 };
-use crate::builds::Build;
-use crate::report::{Report, percentile};
+use crate::{
+    builds::Build,
+    report::{Report, percentile},
+};
 
 /// Long enough for the allocator to give back what the first list left behind.
 const WARM_UP: Duration = Duration::from_secs(20);

@@ -145,10 +145,7 @@ async fn lone_changes(rig: &Rig, clients: &mut [Latest]) -> anyhow::Result<(f64,
         waits.push(began.elapsed());
         sleep(Duration::from_millis(60)).await;
     }
-    Ok((
-        percentile(&waits, 50),
-        meter.tracker_time()?.as_secs_f64() * 1e6 / f64::from(LONE_CHANGES),
-    ))
+    Ok((percentile(&waits, 50), meter.micros_for_each(LONE_CHANGES as usize)?))
 }
 
 /// A client that acknowledges everything and decodes nothing.

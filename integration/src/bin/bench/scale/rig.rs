@@ -102,6 +102,13 @@ impl Rig {
         anyhow::bail!("the tracker never came to rest")
     }
 
+    /// The tracker's share of a core over the next `span`, in percent.
+    pub(super) async fn percent_over(&self, span: Duration) -> anyhow::Result<f64> {
+        let meter = self.meter()?;
+        sleep(span).await;
+        Ok(meter.tracker_time()?.div_duration_f64(span) * 100.0)
+    }
+
     /// Starts counting everybody's CPU time.
     pub(super) fn meter(&self) -> anyhow::Result<Meter> {
         let processes = [self.tracker, Usage(self.services.state.process.id()), Usage::own()];

@@ -97,17 +97,12 @@ pub(super) async fn idle(baseline: Option<&Build>, report: &mut Report) -> anyho
         format!("{ours:.1} KiB each; bare tonic {bare:.1} KiB; {:+.1} (target 10)", ours - bare);
     report.line(&format!("{IDLE_STREAMS} idle streams"), &figures, ours - bare <= 10.0);
 
-    let percent = async |rig: &Rig| {
-        let meter = rig.meter()?;
-        sleep(HEARTBEATS).await;
-        anyhow::Ok(meter.tracker_time()?.div_duration_f64(HEARTBEATS) * 100.0)
-    };
-    let (ours, mut theirs) = (percent(&rig).await?, None);
+    let (ours, mut theirs) = (rig.percent_over(HEARTBEATS).await?, None);
     drop((open, rig));
     if let Some(baseline) = baseline {
         let rig = Rig::of(baseline, ready_pods(&names, 100 * PODS_IN_WORKLOAD), &[]).await?;
         let _open = cost(rig.address(), rig.tracker).await?;
-        theirs = Some(percent(&rig).await?);
+        theirs = Some(rig.percent_over(HEARTBEATS).await?);
     }
     report.compare("  their heartbeats", ours, theirs, "% of a core", 1.0 / 3.0);
     Ok(())
